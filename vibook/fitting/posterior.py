@@ -1,5 +1,6 @@
 """Checked draws in free coordinates, as each way of getting them returns them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -36,6 +37,7 @@ class Posterior:
     guide_weights: Values | None = None  # and at the guide's draws
     effective: float = 1.0  # the share of the draws that count, if no chains can tell
     log_evidence: tuple[float, float] = (np.nan, np.inf)  # with its standard error
+    reached: Sequence[int] = ()  # of the other modes, those that the sampler is known to visit
 
     def __copy__(self) -> "Posterior":
         """With lists of its own, since later checks add to them."""

@@ -57,31 +57,31 @@ class State(NamedTuple):
         return np.minimum(self.length / self.step_size + 0.5, MOST_STEPS)
 
 
+def move(plan: Plan, state: State) -> State:
+    """One transition of every chain."""
+    xp, rng = namespace(state.chains.points), stream(plan.noise, state.transitions)
+    length = state.length * (0.5 + rng.random(()))  # a random length avoids resonance
+    steps = xp.ceil(length / state.step_size)
+    size, steps = length / steps, xp.minimum(steps, MOST_STEPS).astype(int)
+    moved = transition(Pulled(plan.density, state.transport), state.chains, size, steps, rng)
+    state = when(plan.acceptance > 0, lambda old: _adapted(old, moved, plan.acceptance), state)
+    origin, divergences, walled = state.failures
+    divergent = moved.error > NEGLIGIBLE_NATS
+    origin = origin + divergent @ state.chains.points
+    return state._replace(
+        chains=moved.chains,
+        failures=Failures(origin, divergences + divergent.sum(), walled + moved.first.walled.sum()),
+        transitions=state.transitions + 1,
+        gradients=state.gradients + moved.steps * len(divergent),
+    )
+
+
 def run_round(plan: Plan, state: State, thin: Any) -> State:
     """Take ``ROUND × thin`` transitions, and keep every ``thin``-th."""
-    xp, density = namespace(state.chains.points), Pulled(plan.density, state.transport)
-
-    def move(_: Any, state: State) -> State:
-        rng = stream(plan.noise, state.transitions)
-        length = state.length * (0.5 + rng.random(()))  # a random length avoids resonance
-        steps = xp.ceil(length / state.step_size)
-        size, steps = length / steps, xp.minimum(steps, MOST_STEPS).astype(int)
-        moved = transition(density, state.chains, size, steps, rng)
-        state = when(plan.acceptance > 0, lambda old: _adapted(old, moved, plan.acceptance), state)
-        origin, divergences, walled = state.failures
-        divergent = moved.error > NEGLIGIBLE_NATS
-        origin = origin + divergent @ state.chains.points
-        return state._replace(
-            chains=moved.chains,
-            failures=Failures(
-                origin, divergences + divergent.sum(), walled + moved.first.walled.sum()
-            ),
-            transitions=state.transitions + 1,
-            gradients=state.gradients + moved.steps * len(divergent),
-        )
+    xp = namespace(state.chains.points)
 
     def keep(index: Any, carried: tuple[State, Any]) -> tuple[State, Any]:
-        state = repeat(thin, move, carried[0])
+        state = repeat(thin, lambda _, state: move(plan, state), carried[0])
         points, values = (
             added(x, index, new) for x, new in zip(state.visited, state.chains, strict=False)
         )

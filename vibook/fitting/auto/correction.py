@@ -47,7 +47,9 @@ def correct(
         posterior = Posterior(OWN, draw_offsets(guide, draws, rng), [], faults)
     else:
         reweighted = None if sampler or modes or tails.heavy else reweight(weighted, draws)
-        hmc = partial(sample_by_hmc, heavy_tails=tails.polynomial, brief=brief, patient=patient)
+        hmc = partial(
+            sample_by_hmc, heavy_tails=tails.polynomial, modes=modes, brief=brief, patient=patient
+        )
         if not sampler:  # a Gaussian likelihood would hide a heavy tail
             sampler = hmc if tails.polynomial else partial(sample_by_surrogate, hmc, modes=modes)
         posterior = reweighted or sampler(density, guide, rng, draws)

@@ -1,5 +1,6 @@
 """Correct the Gaussian by HMC: learn a transport, sample under it, and try again if that fails."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,18 +10,17 @@ from vibook.algorithms.mcmc.rounds import Plan, State, checkpoint_from, rewhiten
 from vibook.core import thresholds as limits
 from vibook.core.arrowhead import Points
 from vibook.core.checkpoints import Checkpoint, checkpointed, set_aside
-from vibook.core.control import now
 from vibook.core.driving import drive
 from vibook.core.normal import Normal
-from vibook.core.progress import Status, stage
+from vibook.core.progress import stage
 from vibook.diagnostics.chains import Mixing, rough_ess
 from vibook.fitting.auto.initialise import pulled_in
+from vibook.fitting.auto.latent_gaussian import Offer, least_cost, sample_in_one_block
+from vibook.fitting.auto.long_run import WARMING, Kernel, conclude, run_chains, wanted_ess
 from vibook.fitting.auto.record import Record
 from vibook.fitting.best_so_far import offer_chains
-from vibook.fitting.checks.convergence import UNMIXED, judge_chains
 from vibook.fitting.checks.cut_tails import CutTail, cut_tails, judge_cut
-from vibook.fitting.posterior import CORRECTED, Posterior
-from vibook.fitting.verdict import Fault
+from vibook.fitting.posterior import Posterior
 from vibook.targets.density.evaluator import Evaluator
 from vibook.targets.validation.memory import DRAWS, SINGLE_PRECISION_ABOVE
 from vibook.transports.affine import learn_low_rank
@@ -40,7 +40,6 @@ LEARNERS = (
 )
 """From the layer nearest the model to the one nearest N(0, I)."""
 
-_WARMING = "warming up HMC"
 _GAVE_UP = "HMC gave up early, as its budget could not suffice at this rate. fit.resume() goes on."
 
 
@@ -62,6 +61,7 @@ def sample_by_hmc(
     rng: np.random.Generator,
     draws: int,
     heavy_tails: set[int],
+    modes: Sequence[Normal] = (),
     brief: bool = False,
     patient: bool = False,
 ) -> Posterior:
@@ -81,19 +81,32 @@ def sample_by_hmc(
             raise TooSlow
         return state
 
+    def by_structure(forecast: float) -> Posterior | None:
+        """If that would beat HMC's ``forecast``, in gradients. It has a budget of its own."""
+        nonlocal rival, limit
+        if brief or forecast < rival:
+            return None
+        before, points = density.gradients, seen.reshape(-1, guide.dim)
+        offer = Offer(points, heavy_tails, modes, forecast, allowed * density.budgets)
+        found, rival = sample_in_one_block(density, guide, rng, draws, offer)
+        limit += density.gradients - before
+        return found
+
     # An attempt starts from the draws seen, the chains' ends, and a step size. It also knows how
-    # many attempts have failed in each way.
-    stage(_WARMING)
-    checkpoint = Checkpoint("attempt")
+    # many attempts have failed in each way, and what the rival sampler would cost.
+    stage(WARMING)
+    checkpoint = Checkpoint("outset")
     if (outset := checkpoint.restored(None)) is None:
         state, warm_up = _first_state(density, guide, rng), Record(guide, density.batch, 1)
         for _ in range(2):
             warm_up.add(state := adapted(state, limits.ACCEPTANCE[0]))
         seen = guide.mean + _spaced(warm_up.offsets[:, limits.ROUND // 4 :])
-        checkpoint.save(outset := (seen, _ends(state), state.step_size, 0, 0))
+        checkpoint.save(
+            outset := (seen, _ends(state), state.step_size, 0, 0, least_cost(density, draws))
+        )
     while True:
-        seen, ends, step_size, diverged, slow = outset
-        stage(_WARMING)
+        seen, ends, step_size, diverged, slow, rival = outset
+        stage(WARMING)
         offer_chains(density, partial(np.subtract, seen, guide.mean))
         state = _relearn(density, guide, seen, ends, step_size, rng)
         # Short paths would explore a polynomial tail too slowly to notice it.
@@ -101,9 +114,21 @@ def sample_by_hmc(
         length = state.length * limits.PATH_LENGTH[slow]
         length *= 4 if heavy_tails.difference(*mapped) else 1
         state = adapted(state._replace(length=length), limits.ACCEPTANCE[diverged])
+        if found := by_structure(2 * draws * state.gradients / (density.batch * limits.ROUND)):
+            return found
         record, began = Record(guide, density.batch, draws), density.gradients
         may_retry = diverged + 1 < len(limits.ACCEPTANCE), slow + 1 < len(limits.PATH_LENGTH)
-        state, mixed = _sample(density, state, record, rng, limit, *may_retry, patient, not brief)
+        state, mixed = run_chains(
+            density,
+            state,
+            record,
+            Kernel(partial(drive, run_round, Plan(density, rng, np.float64(0)))),
+            limit,
+            may_shrink=may_retry[0],
+            may_relearn=may_retry[1],
+            patient=patient,
+            may_overrun=not brief,
+        )
         cut = _cut_tails(density, state, record, rng) if mixed is not None else []
         ends = _ends(state)
         if cut and may_retry[1] and density.gradients + 3 * (density.gradients - began) < limit:
@@ -116,7 +141,7 @@ def sample_by_hmc(
             if _can_go_on(record, mixed) and not brief:
                 set_aside()
             spent = density.gradients > limit and record.kept >= record.least
-            posterior = _conclude(density, record, mixed, brief and spent)
+            posterior = conclude(density, record, mixed, brief and spent)
             if mixed.ess.min() < limits.LEAST_ESS and not spent:
                 posterior.evidence.append(_GAVE_UP)
             posterior.faults += judge_cut(cut, density.target.layout)
@@ -124,7 +149,10 @@ def sample_by_hmc(
         too_coarse = may_retry[0] and record.diverged > limits.NEGLIGIBLE_MASS
         diverged, slow = diverged + too_coarse, slow + (not too_coarse)
         seen = _spaced(np.hstack([seen, guide.mean + _spaced(record.offsets)]))
-        checkpoint.save(outset := (seen, ends, state.step_size, diverged, slow))
+        runs = wanted_ess(draws) / max(rough_ess(record.offsets), 1)
+        if found := by_structure(runs * (density.gradients - began)):
+            return found
+        checkpoint.save(outset := (seen, ends, state.step_size, diverged, slow, rival))
 
 
 def _round(plan: Plan, state: State) -> State:
@@ -192,94 +220,3 @@ def _relearn(
     # A better transport may allow far longer steps, and a step shrinks sooner than it grows.
     state = State.of(density, transport, transport.inverse(ends), np.sqrt(step_size * np.pi / 4))
     return rewhiten(density, state, sample.beneath(transport))
-
-
-def _sample(
-    density: Evaluator,
-    state: State,
-    record: Record,
-    rng: np.random.Generator,
-    limit: float,
-    may_shrink: bool,
-    may_relearn: bool,
-    patient: bool,
-    may_overrun: bool,
-) -> tuple[State, Mixing | None]:
-    """Sample until the draws suffice or the budget is spent. None asks for other settings."""
-    plan, paths = Plan(density, rng, np.float64(0)), density.batch * record.least
-    due = record.least // 2  # transitions after which the chains are next examined
-    rounds = 0  # that are left before the next pause
-    checkpoint = checkpoint_from(state, "sample")
-    if (saved := checkpoint.restored(None)) is not None:
-        state, (record.state, due, rounds) = State(state.transport, *saved[0]), saved[1:]
-    wanted = paths / DRAWS / limits.WANTED_ERROR**2
-    stage("sampling by HMC", _status(record, wanted))
-
-    def runs_left() -> float:
-        """The budget, in runs of the least length. A new attempt needs a few."""
-        return (limit - density.gradients) / (paths * state.steps)
-
-    while True:
-        running = drive(run_round, plan, state, [np.int64(record.thin)] * rounds)
-        while True:
-            if record.kept:
-                offer_chains(density, lambda: record.offsets)
-            if may_shrink and runs_left() > 3 and record.diverged > limits.NEGLIGIBLE_MASS:
-                return state, None
-            if not rounds:
-                break
-            record.add(state := next(running))
-            checkpoint.save((state[1:], record.state, due, rounds := rounds - 1))
-        left, full = runs_left(), record.kept >= record.least
-        if record.transitions >= due or (left < 0 and record.kept):
-            mixed = record.mixing(state.transport.layers[0])
-            # How many times longer the run must be. A heavy tail keeps the sd's error high for
-            # ever, so after four times the least length only the effective sample size counts.
-            factor = wanted / max(ess := mixed.ess.min(), 1)
-            if record.transitions < 4 * record.least:
-                factor = max(factor, min((mixed.sd_error.max() / limits.WANTED_ERROR) ** 2, 2))
-            agreed = mixed.rhat.max() < limits.MOST_RHAT
-            # Chains that have nearly passed when the budget ends may go on, to thrice their length.
-            share = ess / limits.LEAST_ESS
-            short = share > limits.HOPELESS and (share < 1 or not agreed)
-            finishing = may_overrun and short and -left * record.least < 2 / 3 * record.transitions
-            if full and ((left < 0 and not finishing) or (factor <= 1 and agreed)):
-                return state, mixed
-            if may_relearn and left > 3 and ess < 0.07 * density.batch * record.transitions:
-                return state, None
-            longest = max(record.transitions + left * record.least, record.least)
-            forecast = ess * longest / record.transitions
-            if not patient and forecast < limits.HOPELESS * limits.LEAST_ESS:
-                return state, mixed
-            due = max(int(record.transitions * np.clip(factor, 1.1, 3)), record.least)
-        rounds = min(record.make_room(), record.least // limits.ROUND // 4)
-        checkpoint.save((state[1:], record.state, due, rounds))
-
-
-def _status(record: Record, wanted: float) -> Status:
-    """The effective draws so far, and the time that the ``wanted`` will take at this rate."""
-    began, before = now(), record.transitions
-
-    def status() -> tuple[str, float | None]:
-        ess, taken = rough_ess(record.offsets), record.transitions - before
-        to_come = max(record.least, record.transitions * wanted / max(ess, 1)) - record.transitions
-        seconds = (now() - began) * max(to_come, limits.ROUND) / taken if taken else None
-        return f"{ess:,.0f} effective draws", seconds
-
-    return status
-
-
-def _conclude(density: Evaluator, record: Record, mixed: Mixing, cut_short: bool) -> Posterior:
-    guide, offsets, chains = record.guide, record.offsets, density.batch
-    layout = density.target.layout
-    summary, faults = judge_chains(mixed, record.diverged, record.divergent_at, layout)
-    faults = faults or [Fault((), UNMIXED, "")] * cut_short
-    evidence = [f"HMC, {chains} chains of {record.transitions:,} transitions: {summary}."]
-    if (walled := record.walled / (chains * record.transitions)) > 0.01:
-        evidence.append(f"{walled:.0%} of the paths ended where the density is zero or undefined.")
-    spaced = range(0, record.kept, record.kept // limits.ROUND)
-    weights = [record.values[:, i] - guide.log_prob(guide.mean + offsets[:, i]) for i in spaced]
-    if record.kept < record.least:  # it gave up, but must still return as many draws as were asked
-        offsets = offsets[:, np.arange(record.least) * record.kept // record.least]
-    flat = offsets.reshape(-1, guide.dim)
-    return Posterior(CORRECTED, flat, evidence, faults, chains, np.ravel(weights, order="F"))

@@ -68,7 +68,8 @@ def ways(
         others = [mode.guide for mode in modes]
         posterior = correct(density, guide, rng, draws, sampler, modes=others, brief=brief)
         if posterior.source != OWN:
-            posterior.faults[:0] = missed_modes(modes, guide, posterior.offsets, layout)
+            doubtful = [mode for at, mode in enumerate(modes) if at not in posterior.reached]
+            posterior.faults[:0] = missed_modes(doubtful, guide, posterior.offsets, layout)
         posterior.faults += search.faults
         return posterior
 

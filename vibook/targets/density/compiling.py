@@ -106,11 +106,11 @@ def _options(build: Build, placed: Placed) -> dict[str, int]:
 
 
 def over_rows(placed: Placed, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    mapped = partial(jax.lax.map, function) if _is_faster_in_turn(placed) else jax.vmap(function)
+    mapped = partial(jax.lax.map, function) if is_faster_in_turn(placed) else jax.vmap(function)
     return lambda rows: mapped(placed.placement.split_points(rows))
 
 
-def _is_faster_in_turn(placed: Placed) -> bool:
+def is_faster_in_turn(placed: Placed) -> bool:
     """On a CPU, loops and indexing vectorise badly, and long rows stay in cache only one by one.
 
     A large matrix, though, is best read once for all the points.

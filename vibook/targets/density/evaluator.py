@@ -85,6 +85,13 @@ class Evaluator:
         """Whether the rows are many, and each reads few effects."""
         return Quadratic.suits(self.target)
 
+    @property
+    def has_hessian(self) -> bool:
+        """Whether the host can have second derivatives: of one plain program, on all the rows."""
+        placed = self._placed
+        special = placed.differentiated or placed.program.calls_python
+        return not (special or self.parts or self._stand_in or self.placement.resident)
+
     @contextmanager
     def replaced_by(self, quadratic: Quadratic) -> Iterator[None]:
         """Within this block, log densities and their gradients are the stand-in's."""
@@ -263,6 +270,10 @@ class Derived(Evaluator):
 
     @property
     def has_quadratic(self) -> bool:
+        return False
+
+    @property
+    def has_hessian(self) -> bool:
         return False
 
     @property

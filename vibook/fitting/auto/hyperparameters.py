@@ -1,0 +1,61 @@
+"""Find a latent Gaussian model's hyperparameters: the few globals that set the rest's curvature."""
+
+import numpy as np
+
+from vibook.algorithms.lbfgs import climb
+from vibook.core.arrowhead import Points
+from vibook.core.normal import Normal, Values
+from vibook.core.thresholds import MOST_TRIES, SEVERAL
+from vibook.targets.density.evaluator import Evaluator
+from vibook.transports.base import Pulled
+
+_FELT = 0.5  # the norm of a whitened Hessian's change over one sd: a third of a funnel's
+_STEP = 1e-3  # in sds, for the differences
+
+
+def hyperparameters(density: Evaluator, guide: Normal, rng: np.random.Generator) -> list[int]:
+    """At most a few, from the shortest sites. If none matters, the one that matters most."""
+    layout, given = density.target.layout, []
+    room = min(SEVERAL, guide.root.pattern.shared, guide.dim - 1)
+    # An effect alters the curvature in its own scale, so at first all the short sites are held.
+    for end in [slot.span.stop for slot in layout.slots if 0 < slot.span.stop <= room][::-1]:
+        changes = _changes(density, guide, [*range(end)], [*range(end)], rng)
+        if (felt := changes >= min(_FELT, changes.max())).sum() <= MOST_TRIES:
+            given = np.flatnonzero(felt).tolist()
+            break
+    # That overlooks the scales of short sites.
+    others = [j for j in range(min(layout.global_count, room)) if j not in given]
+    while others and 0 < len(given) < MOST_TRIES:
+        changes = np.hstack([_changes(density, guide, [*given, j], [j], rng) for j in others])
+        if changes.max() < _FELT:
+            break
+        given.append(others.pop(changes.argmax()))
+    return given
+
+
+def _changes(
+    density: Evaluator, guide: Normal, held: list[int], moved: list[int], rng: np.random.Generator
+) -> np.ndarray:
+    """In the Hessian of what is not held, as each of some held coordinates moves by itself."""
+    rows = np.pad(guide.root.corner[held], ((0, 0), (0, guide.dim - guide.root.pattern.shared)))
+    dual, whitened = np.linalg.pinv(rows).T, Pulled(density, guide)
+
+    def across(vectors: Points) -> Points:
+        return vectors - vectors @ rows.T @ dual
+
+    def given_the_held(u: Points) -> tuple[Values, Points]:
+        values, scores = whitened(u)
+        return values, across(scores)
+
+    along = dual[[held.index(j) for j in moved]]
+    along /= np.linalg.norm(along, axis=1, keepdims=True)
+    # The rest follow, or else an intercept would seem to matter.
+    ends, _ = climb(given_the_held, np.vstack([along, -along]), MOST_TRIES, _never)
+    probes = _STEP * across(rng.standard_normal((MOST_TRIES, guide.dim)))
+    products = [given_the_held(np.vstack([u + probes, u - probes]))[1] for u in ends]
+    (a, b), (c, d) = np.reshape(products, (2, len(moved), 2, -1)).swapaxes(1, 2)
+    return np.linalg.norm((a - b) - (c - d), axis=1) / (4 * _STEP * MOST_TRIES**0.5)
+
+
+def _never(points: Points) -> np.ndarray:
+    return np.zeros(len(points), bool)

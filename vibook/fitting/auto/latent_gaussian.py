@@ -1,0 +1,142 @@
+"""Sample a latent Gaussian model under Laplace's transport, where that costs less than HMC."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vibook.algorithms.mcmc.one_block import Proposal, reaches, run_round
+from vibook.algorithms.mcmc.rounds import Plan, State
+from vibook.core import thresholds as limits
+from vibook.core.arrowhead import Points
+from vibook.core.checkpoints import checkpointed
+from vibook.core.normal import Normal, standard_normal
+from vibook.core.progress import stage
+from vibook.fitting.auto.hyperparameters import hyperparameters
+from vibook.fitting.auto.laplace_marginal import explore
+from vibook.fitting.auto.long_run import WARMING, Kernel, conclude, run_chains
+from vibook.fitting.auto.record import Record
+from vibook.fitting.posterior import Posterior
+from vibook.targets.density.evaluator import Evaluator
+from vibook.targets.density.hessian import find_curvature
+from vibook.targets.errors import RAISED
+from vibook.transports.base import Compose
+from vibook.transports.laplace import Laplace
+
+_FACTORS = 1.5  # that Newton's method takes for one jump, on average
+
+
+class Offer(NamedTuple):
+    """What HMC knows when it offers to hand over. Costs are in gradients."""
+
+    seen: Points
+    heavy_tails: set[int]
+    modes: Sequence[Normal]  # other Gaussians, which may be mere slices of one funnel
+    forecast: float
+    budget: float
+
+
+def least_cost(density: Evaluator, draws: int, factor: int = 0) -> float:
+    """A draw takes about two transitions: each a jump, a short path, and Python's overhead."""
+    each = _FACTORS * factor + limits.MOST_TRIES + limits.LARGE_WORK / density.cost
+    return 2 * draws * each if density.has_hessian else np.inf
+
+
+@checkpointed
+def sample_in_one_block(
+    density: Evaluator, guide: Normal, rng: np.random.Generator, draws: int, offer: Offer
+) -> tuple[Posterior | None, float]:
+    """Draws with no fault; or else the forecast for HMC at which to try again."""
+    stage("looking for latent Gaussian structure")
+    if not (laplace := _laplace(density, guide, offer.seen, rng)):
+        return None, np.inf
+    if (cost := least_cost(density, draws, laplace.curvature.gradients)) > offer.forecast:
+        return None, cost
+    limit = density.gradients + max(offer.budget, 2 * cost)
+    if not (explored := explore(laplace, rng)):
+        return None, np.inf
+    laplace, centres = laplace._replace(known=explored[0]), explored[1]
+    if _has_heavy_tail(laplace, centres[:1], offer.heavy_tails):
+        return None, np.inf
+
+    stage(WARMING)
+    centres = np.vstack([centres, *(mode.mean[laplace.given] for mode in offer.modes)])
+    state = _state(density, *_warm_up(laplace, centres, guide, offer.seen, rng))
+    record, plan = Record(guide, density.batch, draws), Plan(density, rng, 0)
+    extra = _FACTORS * laplace.curvature.gradients + limits.MOST_TRIES / 2
+    kernel = Kernel(partial(_rounds, plan, laplace, centres, record), extra)
+    state, mixed = run_chains(density, state, record, kernel, limit)
+    assert mixed is not None  # as it may not ask for other settings
+    posterior = conclude(density, record, mixed, cut_short=False)
+    sites = density.target.layout.sites_at(laplace.given)
+    posterior.evidence.append(f"Sites {sites} moved in one block with a latent Gaussian field.")
+    proposal = _proposal(laplace, centres, record)
+    posterior.reached = [
+        at for at, mode in enumerate(offer.modes) if reaches(laplace, proposal, state, mode.mean)
+    ]
+    return None if posterior.faults else posterior, np.inf
+
+
+def _laplace(
+    density: Evaluator, guide: Normal, seen: Points, rng: np.random.Generator
+) -> Laplace | None:
+    if not (given := hyperparameters(density, guide, rng)):
+        return None
+    try:
+        curvature = find_curvature(density, seen[-1], np.delete(range(guide.dim), given), rng)
+        if not (curvature and (usual := curvature(seen[-1]))):
+            return None
+    except RAISED:  # JAX has no second derivative of something in the model
+        return None
+    return Laplace(curvature, np.array(given), seen[:: len(seen) // limits.LEAST_SAMPLE + 1], usual)
+
+
+def _has_heavy_tail(laplace: Laplace, g: Points, suspects: set[int]) -> bool:
+    """Whether the field has one, which short paths would miss. A poor guide suspects too many."""
+    free, (mode,), (factor,), _ = laplace(g)
+    points = np.tile(mode, (2 * len(suspects := suspects.intersection(free)) + 1, 1))
+    for index, coordinate in enumerate(suspects):
+        unit = factor.pull_back(1.0 * (free == coordinate))
+        far = limits.DISTANCES[2] * factor.spread(unit / np.linalg.norm(unit))
+        points[2 * index : 2 * index + 2, free] += [far, -far]
+    *values, peak = laplace.curvature.density(points)[0]
+    return bool(max(values, default=-np.inf) > peak - limits.NEGLIGIBLE_NATS / 2)
+
+
+@checkpointed
+def _warm_up(
+    laplace: Laplace, centres: Points, guide: Normal, seen: Points, rng: np.random.Generator
+) -> tuple[Points, Any, Any]:
+    """The chains' points, step size and path length. They start well within their Gaussians."""
+    density = laplace.curvature.density
+    here, record = laplace(centres[: density.batch]), Record(guide, density.batch, 1)
+    z = here.forward(rng.standard_normal((density.batch, len(here.free))) / 2)[0]
+    z = np.where(np.isfinite(density(z)[0])[:, None], z, seen[-density.batch :])
+    plan, first = Plan(density, rng, limits.ACCEPTANCE[0]), _state(density, z, np.pi / 4, np.pi / 2)
+    for state in _rounds(plan, laplace, centres, record, first, [1, 1]):
+        record.add(state)
+    return state.chains.points, state.step_size, state.length
+
+
+def _state(density: Evaluator, z: Points, step_size: float, length: float) -> State:
+    state = State.of(density, Compose((standard_normal(density.dim),)), z, np.float64(step_size))
+    return state._replace(length=np.float64(length))
+
+
+def _rounds(
+    plan: Plan,
+    laplace: Laplace,
+    centres: Points,
+    record: Record,
+    state: State,
+    thins: Sequence[int],
+) -> Iterator[State]:
+    for thin in thins:
+        yield (state := run_round(plan, laplace, _proposal(laplace, centres, record), state, thin))
+
+
+def _proposal(laplace: Laplace, centres: Points, record: Record) -> Proposal:
+    """Each round's jumps learn from all the draws so far."""
+    drawn = record.offsets[:, :: record.kept // (2 * limits.ROUND) + 1][..., laplace.given]
+    return Proposal.of(centres, record.guide.mean[laplace.given] + drawn)
