@@ -93,7 +93,7 @@ class Laplace(NamedTuple):
         near = np.sort(distances)[:, min(g.shape[1] + 1, len(known) - 1), None]
         terms = np.concatenate([np.ones((*distances.shape, 1)), gaps], axis=2)
         weighted = terms.mT * np.exp(-distances / near)[:, None]
-        weights = np.linalg.solve(weighted @ terms + 1e-8 * np.eye(terms.shape[2]), weighted)[:, 0]
+        weights = (np.linalg.pinv(weighted @ terms, hermitian=True) @ weighted)[:, 0]
         points = weights @ self.known
         points[:, self.given] = g
         return points

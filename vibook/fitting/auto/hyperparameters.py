@@ -5,7 +5,7 @@ import numpy as np
 from vibook.algorithms.lbfgs import climb
 from vibook.core.arrowhead import Points
 from vibook.core.normal import Normal, Values
-from vibook.core.thresholds import MOST_TRIES, SEVERAL
+from vibook.core.thresholds import MOST_TRIES, SEVERAL, SHORT_CLIMB
 from vibook.targets.density.evaluator import Evaluator
 from vibook.transports.base import Pulled
 
@@ -50,7 +50,7 @@ def _changes(
     along = dual[[held.index(j) for j in moved]]
     along /= np.linalg.norm(along, axis=1, keepdims=True)
     # The rest follow, or else an intercept would seem to matter.
-    ends, _ = climb(given_the_held, np.vstack([along, -along]), MOST_TRIES, _never)
+    ends, _ = climb(given_the_held, np.vstack([along, -along]), SHORT_CLIMB, _never)
     probes = _STEP * across(rng.standard_normal((MOST_TRIES, guide.dim)))
     products = [given_the_held(np.vstack([u + probes, u - probes]))[1] for u in ends]
     (a, b), (c, d) = np.reshape(products, (2, len(moved), 2, -1)).swapaxes(1, 2)

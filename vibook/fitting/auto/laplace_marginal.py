@@ -8,7 +8,7 @@ It is explored by adaptive multiple importance sampling (Cornuet et al., 2012).
 import numpy as np
 from scipy.optimize import minimize
 
-from vibook.algorithms.mcmc.one_block import Proposal
+from vibook.algorithms.mcmc.proposal import Proposal
 from vibook.core.arrowhead import Points
 from vibook.core.checkpoints import checkpointed
 from vibook.core.normal import Values
@@ -31,11 +31,7 @@ def explore(laplace: Laplace, rng: np.random.Generator) -> tuple[Points, Points]
     weights, proposals = np.full(len(g), 1 / len(g)), []
     modes, heights, settled = np.empty((0, density.dim)), np.empty(0), np.empty(0, bool)
     for _ in range(2 * MOST_TRIES):
-        root = np.linalg.qr((g - weights @ g) * weights[:, None] ** 0.5, mode="r").T
-        # In turn one wide kernel, to explore, and many narrow ones, to follow a curved shape.
-        wide = Proposal((weights @ g)[None], 1.2 * root)
-        narrow = Proposal(rng.choice(g, _AT_ONCE, p=weights), root / 2)
-        proposals.append(narrow if len(proposals) % 2 else wide)
+        proposals.append(Proposal.of(rng.choice(g, _AT_ONCE, p=weights)))
         found = laplace(proposals[-1].sample(_AT_ONCE, rng))
         heights = np.append(heights, _log_marginal(laplace, found))
         modes, settled = np.vstack([modes, found.modes]), np.append(settled, found.settled)

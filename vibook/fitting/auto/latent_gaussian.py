@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vibook.algorithms.mcmc.one_block import Proposal, reaches, run_round
+from vibook.algorithms.mcmc.one_block import reaches, run_round
+from vibook.algorithms.mcmc.proposal import Proposal
 from vibook.algorithms.mcmc.rounds import Plan, State
 from vibook.core import thresholds as limits
 from vibook.core.arrowhead import Points

@@ -11,8 +11,7 @@ from vibook.core.checkpoints import checkpointed
 from vibook.core.control import uninterrupted
 from vibook.core.normal import Normal
 from vibook.core.progress import stage
-from vibook.core.thresholds import ELBO_NOISE
-from vibook.diagnostics.importance import pareto_khat
+from vibook.fitting.auto.assembly import assembled
 from vibook.fitting.auto.correction import Sampler
 from vibook.fitting.auto.empirical_bayes import maximise_evidence, unsettled
 from vibook.fitting.auto.enumerated import enumerated_posterior
@@ -23,9 +22,7 @@ from vibook.fitting.auto.importance import ImportanceSample
 from vibook.fitting.auto.precision import (
     Arrays,
     growth,
-    imprecise,
     pooled,
-    too_noisy,
     width_errors_by_site,
 )
 from vibook.fitting.auto.strategy import attempt, first_to_pass, ways
@@ -127,26 +124,12 @@ def _stages(
     faults = faults + unsettled(structure, converged) + posterior.faults
 
     def outcome(posterior: Posterior, sites: Arrays, errors: Arrays) -> Outcome:
-        log_weights = posterior.guide_weights
-        if log_weights is None:
+        if posterior.guide_weights is None:
             with uninterrupted():
-                log_weights = ImportanceSample(density, guide, rng).log_weights
-        log_evidence, error = posterior.log_evidence
-        known = not faults and error < ELBO_NOISE
-        lines = *posterior.evidence, *evidence, *imprecise(sites, errors)
-        return Outcome(
-            draws=sites,
-            source=posterior.source,
-            verdict=Verdict(lines, (*faults, *too_noisy(errors))),
-            guide=guide,
-            history=np.array(history),
-            elbo=float(log_weights.mean()),
-            khat=pareto_khat(log_weights),
-            log_evidence=log_evidence if known else None,
-            log_evidence_error=error if known else None,
-            chains=posterior.chains,
-            warm=leave(density, guide, [mode.guide for mode in search.modes]),
-        )
+                posterior.guide_weights = ImportanceSample(density, guide, rng).log_weights
+        verdict = Verdict(tuple(evidence), tuple(faults))
+        warm = leave(density, guide, [mode.guide for mode in search.modes])
+        return assembled(posterior, sites, errors, verdict, guide, history, warm)
 
     # 4. Map them to the model's sites, and draw more if heavy tails leave an interval too noisy.
     stop_unless_time_for(len(posterior.offsets), density, guide)

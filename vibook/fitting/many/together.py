@@ -11,9 +11,10 @@ import numpy as np
 
 from vibook.core.devices import Placement
 from vibook.core.normal import Normal
-from vibook.core.thresholds import BATCH, DISTANCES, ELBO_NOISE, LEAST_SAMPLE, MOST_CUT
-from vibook.diagnostics.importance import bridge_evidence, pareto_khat
-from vibook.fitting.auto.precision import growth, imprecise, width_errors_by_site
+from vibook.core.thresholds import BATCH, DISTANCES, LEAST_SAMPLE, MOST_CUT
+from vibook.diagnostics.importance import bridge_evidence
+from vibook.fitting.auto.assembly import assembled
+from vibook.fitting.auto.precision import growth, too_noisy, width_errors_by_site
 from vibook.fitting.checks.multimodality import has_steps, other_starts
 from vibook.fitting.checks.scan import scan
 from vibook.fitting.checks.tails import improper_tails, missed_tails
@@ -101,22 +102,10 @@ def judged(member: Member, candidate: Candidate, evidence: Sequence[str]) -> Out
         return None
     sites = density.constrain(offsets, rng, guide.mean)
     errors = width_errors_by_site(density, posterior, sites)
-    if growth(density, sites, errors, density.gradients) > 1:
+    if growth(density, sites, errors, density.gradients) > 1 or too_noisy(errors):
         return None
+    if (at_chains := posterior.log_weights) is not None:
+        posterior.log_evidence = bridge_evidence(at_guide, at_chains, posterior.chains)
     searched = f"Other modes were sought from {_STARTS} starts, and along every coordinate."
-    log_evidence, error = posterior.log_evidence
-    if posterior.log_weights is not None:
-        log_evidence, error = bridge_evidence(at_guide, posterior.log_weights, posterior.chains)
-    return Outcome(
-        draws=sites,
-        source=posterior.source,
-        verdict=Verdict((*posterior.evidence, searched, *evidence, *imprecise(sites, errors))),
-        guide=guide,
-        history=at_guide.mean(keepdims=True),
-        elbo=float(at_guide.mean()),
-        khat=pareto_khat(at_guide),
-        log_evidence=log_evidence if error < ELBO_NOISE else None,
-        log_evidence_error=error if error < ELBO_NOISE else None,
-        chains=posterior.chains,
-        warm=leave(density, guide),
-    )
+    verdict, history = Verdict((searched, *evidence)), at_guide.mean(keepdims=True)
+    return assembled(posterior, sites, errors, verdict, guide, history, leave(density, guide))
