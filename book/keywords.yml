@@ -145,6 +145,10 @@ chapters/31:
   - importance resampling
   - thermodynamic integration
   - how fit works
+chapters/32:
+  - generalised linear mixed model = GLMM = crossed random effects
+  - decision theory = Bayes action
+  - case study
 jax:
   - JAX tutorial = NumPyro tutorial
   - vmap

@@ -7,6 +7,7 @@ chapters:
   19: V. Modern generative models
   23: VI. Practice
   26: VII. Further methods
+  32: VIII. Case studies
 
 # The parts that follow. A page of the folder that is not listed comes last.
 others:
