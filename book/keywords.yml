@@ -149,6 +149,10 @@ chapters/32:
   - generalised linear mixed model = GLMM = crossed random effects
   - decision theory = Bayes action
   - case study
+chapters/33:
+  - recommender system = collaborative filtering
+  - probabilistic matrix factorisation = PMF
+  - exploration and exploitation = multi-armed bandit
 jax:
   - JAX tutorial = NumPyro tutorial
   - vmap
