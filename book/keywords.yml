@@ -153,6 +153,10 @@ chapters/33:
   - recommender system = collaborative filtering
   - probabilistic matrix factorisation = PMF
   - exploration and exploitation = multi-armed bandit
+chapters/34:
+  - local level model = state-space model = dynamic linear model
+  - time series cross-validation = rolling origin = backtest
+  - newsvendor = pinball loss = quantile loss
 jax:
   - JAX tutorial = NumPyro tutorial
   - vmap
