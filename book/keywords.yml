@@ -145,6 +145,18 @@ chapters/31:
   - importance resampling
   - thermodynamic integration
   - how fit works
+chapters/32:
+  - generalised linear mixed model = GLMM = crossed random effects
+  - decision theory = Bayes action
+  - case study
+chapters/33:
+  - recommender system = collaborative filtering
+  - probabilistic matrix factorisation = PMF
+  - exploration and exploitation = multi-armed bandit
+chapters/34:
+  - local level model = state-space model = dynamic linear model
+  - time series cross-validation = rolling origin = backtest
+  - newsvendor = pinball loss = quantile loss
 jax:
   - JAX tutorial = NumPyro tutorial
   - vmap
