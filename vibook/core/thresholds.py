@@ -34,6 +34,8 @@ BATCH = 16
 
 NARROW = 0.02
 """The first Gaussian's sd. It is safe near a wall, and each step can widen it fourfold."""
+NEAR_INIT = 100.0
+"""The precision with which a plain density's non-centred arrays start at ``init``: an sd of 0.1."""
 FLATTEST = 1 / 16
 """The floor on whitened curvature, which is what limits a step to that fourfold."""
 WIDEST = 1e30

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from vibook.core.thresholds import NEAR_INIT
 from vibook.targets.density.target import ModelTarget, Placed, Readout, Staged
 from vibook.targets.discrete.enumeration import enumerator
 from vibook.targets.errors import ModelError
@@ -17,7 +18,7 @@ from vibook.targets.jaxpr.overrides import exact_negative_binomials
 from vibook.targets.jaxpr.partial_eval import Graph
 from vibook.targets.jaxpr.program import hides_derivative
 from vibook.targets.model.layout import Layout, Slot
-from vibook.targets.model.noncentring import Centred, Factor
+from vibook.targets.model.noncentring import Centred, Factor, Flat
 from vibook.targets.model.numpyro_internals import attached, running_model
 from vibook.targets.model.structure import ModelStructure
 from vibook.targets.model.unconstrain import Unconstrain, total_change, whole_model
@@ -111,8 +112,10 @@ def target_of(structure: ModelStructure, traced: Traced, on_host: bool = False) 
 
 
 def _settings(structure: ModelStructure, slots: Sequence[Slot]) -> tuple[np.ndarray, np.ndarray]:
-    no_data = np.zeros((len(Factor._fields), sum(slot.size for slot in slots)))
-    return structure.params.initial, no_data
+    """The factors start with no data, but for those that hold a plain density near its ``init``."""
+    held = [NEAR_INIT * isinstance(structure.sites[slot.name]["fn"], Flat) for slot in slots]
+    precision = np.repeat(np.array(held, float), [slot.size for slot in slots])
+    return structure.params.initial, np.array(Factor(precision, 0 * precision, 0 * precision))
 
 
 def site_factors(slots: Sequence[Slot], factor: Any) -> dict[str, Factor]:

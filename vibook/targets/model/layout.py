@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 LARGEST_BLOCK = 16
+PLACE = "vibook_place"  # in a site's ``infer``: its rank among sites of one length, if not its turn
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,19 @@ from jaxtyping import Array
 
 from vibook.targets.model.supports import Site, base_distribution
 
+
+class Flat(dist.ImproperUniform):
+    """A flat prior, with the location and scale that a factor gives its free coordinates."""
+
+    pytree_data_fields = ("loc", "scale")
+
+    def __init__(self, support: Any, shape: tuple[int, ...], loc: Any, scale: Any) -> None:
+        super().__init__(support, (), shape)
+        self.loc, self.scale = loc, scale
+
+
 _SCALAR_FAMILIES = (
+    Flat,
     dist.Normal,
     dist.StudentT,
     dist.Laplace,

@@ -1,6 +1,7 @@
 """A plain JAX log density of a pytree, as a NumPyro model."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import jax
@@ -11,6 +12,11 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 from vibook.targets.errors import ModelError
+from vibook.targets.jaxpr.jax_internals import outside_traces
+from vibook.targets.model.hidden_scales import Prior, Values, labelled_graph, latent_scales
+from vibook.targets.model.layout import PLACE
+from vibook.targets.model.noncentring import Flat
+from vibook.targets.model.numpyro_internals import outside_handlers
 
 FACTOR = "log_density"
 
@@ -33,13 +39,40 @@ def density_model(log_density: Callable[[Any], Any], init: Any) -> Callable[[], 
         )
     starts = {name: _start(name, leaf) for name, (_, leaf) in zip(names, leaves, strict=True)}
 
+    def at(values: Values) -> Any:
+        return log_density(jax.tree.unflatten(structure, [values[name] for name in names]))
+
+    @cache
+    def hierarchy(x64: bool) -> dict[str, Prior]:
+        """A program's types are fixed when it is traced, so each precision has its own."""
+        with outside_handlers(), outside_traces():
+            try:
+                graph = labelled_graph(at, {name: x.shape for name, x in starts.items()})
+                is_number = graph.outputs.aval.shape == ()
+            except Exception:  # the model's own run meets the same error, and explains it
+                return {}
+            return latent_scales(graph, names) if is_number else {}
+
     def model() -> None:
-        values = [
-            numpyro.sample(name, dist.ImproperUniform(_Around(start), (), start.shape))
-            for name, start in starts.items()
-        ]
+        priors = hierarchy(jax.enable_x64.value) if len(names) > 1 else {}
+        values: dict[str, Any] = {}
+
+        def sample(name: str) -> None:
+            start = starts[name]
+            flat = dist.ImproperUniform(_Around(start), (), start.shape)
+            if prior := priors.get(name):
+                for parent in names:
+                    if parent in prior.parents and parent not in values:
+                        sample(parent)
+                loc, scale = prior.at(values)
+                flat = Flat(_Around(start), start.shape, loc - start, scale)
+            values[name] = numpyro.sample(name, flat, infer={PLACE: names.index(name)})
+
+        for name in names:
+            if name not in values:
+                sample(name)
         with numpyro.handlers.trace() as sites:
-            value = log_density(jax.tree.unflatten(structure, values))
+            value = at(values)
         if sites:
             raise ModelError(f"This function has the site {min(sites)!r}. Use vibook.fit.")
         if value is None or isinstance(value, tuple | list | dict) or jnp.shape(value):

@@ -18,7 +18,7 @@ from vibook.targets.jaxpr.partial_eval import Graph
 from vibook.targets.jaxpr.program import work
 from vibook.targets.model import site_checks
 from vibook.targets.model.attempts import first_accepted
-from vibook.targets.model.layout import Layout
+from vibook.targets.model.layout import PLACE, Layout
 from vibook.targets.model.noncentring import is_walk
 from vibook.targets.model.numpyro_internals import (
     in_control_flow,
@@ -163,10 +163,11 @@ def read_graph(call: Call) -> tuple[ModelStructure, Graph]:
         name: frozenset().union(*map(graph.sources, jax.tree.leaves(arrays)))
         for name, arrays in graph.outputs.items()
     }
+    placed = sorted(shapes, key=lambda name: sites[name]["infer"].get(PLACE, 0))
     structure = ModelStructure(
         call,
         sites,
-        Layout.of(shapes),
+        Layout.of({name: shapes[name] for name in placed}),
         discrete,
         {name for name in latent if in_scan(sites[name])},
         placeholders.backwards,

@@ -1,0 +1,164 @@
+"""Find the hierarchy in a plain log density, from the operations that it runs.
+
+A location-scale prior on an array z shows as a square u², in which u = a z + b entry by entry, and
+which the density then sums. If w is the density's derivative in u² at u = 0, then
+
+    loc = −b / a,    scale = (−2 w a²)^(−1/2),
+
+which is exact for a Gaussian however it was written, and is the curvature at the centre of
+Student's t. They only guide the non-centring, so a wrong guess can cost time, but not accuracy.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vibook.targets.jaxpr.jax_internals import TAG, Equation, Literal, Var, bind
+from vibook.targets.jaxpr.partial_eval import Graph, label
+from vibook.targets.jaxpr.program import Program
+
+type Values = Mapping[str, Any]
+
+_ENTRYWISE = {"add", "sub", "neg", "mul", "div", "convert_element_type", "copy", "select_n"}
+_RESHAPING = {"reshape", "squeeze", "broadcast_in_dim"}
+_SUMMING = _ENTRYWISE | _RESHAPING | {"reduce_sum", "concatenate", "stack", "log", "log1p"}
+
+
+class Prior(NamedTuple):
+    """An array's location and scale, as a function of the arrays that are its ``parents``."""
+
+    parents: frozenset[str]
+    at: Callable[[Values], tuple[Any, Any]]
+
+
+def latent_scales(graph: Graph, names: Collection[str]) -> dict[str, Prior]:
+    """The arrays whose scale depends on others. None is its own ancestor.
+
+    ``graph`` is of the density, and its inputs are labelled by ``names``.
+    """
+    found: dict[str, Prior] = {}
+    equations = graph.live([graph.outputs])
+    for square in filter(partial(_is_square, graph), equations):
+        if (outer := _multipliers_of_sum(graph, equations, square)) is None:
+            continue
+        for name in sorted(graph.sources(square.invars[0]) - found.keys()):
+            inner = _multipliers_of_array(graph, equations, name, square.invars[0])
+            if inner is not None and (inner | outer) - {name}:
+                prior = _prior(graph, names, name, square)
+                if name not in _ancestors(found, prior.parents):
+                    found[name] = prior
+                    break
+    return found
+
+
+def labelled_graph(function: Callable[[Values], Any], shapes: Values) -> Graph:
+    """Of a function of real arrays by name, each of which is a source."""
+
+    def labelled(*values: Any) -> Any:
+        return function({name: label(x, name) for name, x in zip(shapes, values, strict=True)})
+
+    real = jnp.result_type(float)
+    return Graph(labelled, *(jax.ShapeDtypeStruct(shape, real) for shape in shapes.values()))
+
+
+def _ancestors(found: Mapping[str, Prior], names: Collection[str]) -> Iterator[str]:
+    for name in names:
+        yield name
+        yield from _ancestors(found, found[name].parents if name in found else ())
+
+
+def _is_square(graph: Graph, equation: Equation) -> bool:
+    match equation.primitive.name, equation.invars:
+        case "mul", [first, second]:
+            return first is second
+        case "dot_general", [first, second]:
+            return first is second and len(first.aval.shape) == 1
+        case "pow", [_, exponent]:
+            return bool(np.all(graph.value(exponent) == 2))
+        case kind, _:
+            return kind == "square" or (kind == "integer_pow" and equation.params["y"] == 2)
+    return False
+
+
+def _multipliers_of_array(
+    graph: Graph, equations: list[Equation], name: str, u: Var
+) -> set[str] | None:
+    """The arrays on which a depends. None unless u = a z + b, entry by entry."""
+    affine: dict[Var, set[str]] = {}
+    for equation in equations:
+        kind, result = equation.primitive.name, equation.outvars[0]
+        moving = [x for x in equation.invars if name in graph.sources(x)]
+        if equation.primitive is TAG and equation.params["name"] == name:
+            affine[result] = set()
+        elif (
+            moving
+            and kind in _ENTRYWISE | _RESHAPING
+            and all(x in affine and x.aval.size == result.aval.size for x in moving)
+            and not (kind == "mul" and len(moving) > 1)
+            and not (kind == "div" and equation.invars[1] in moving)
+        ):
+            affine[result] = _multipliers(graph, equation, moving).union(*map(affine.__getitem__, moving))
+    return affine.get(u)
+
+
+def _multipliers_of_sum(graph: Graph, equations: list[Equation], square: Equation) -> set[str] | None:
+    """Those on which w depends. None unless the square is summed, as it is not in a mixture."""
+    reached, found = set(square.outvars), set()
+    for equation in equations:
+        if not reached.isdisjoint(equation.invars):
+            if equation.primitive.name not in _SUMMING:
+                return None
+            found |= _multipliers(graph, equation, reached)
+            reached.update(equation.outvars)
+    return found
+
+
+def _multipliers(graph: Graph, equation: Equation, moving: Collection[Var]) -> set[str]:
+    scaling = equation.invars if equation.primitive.name in ("mul", "div") else ()
+    return {name for x in scaling if x not in moving for name in graph.sources(x)}
+
+
+def _prior(graph: Graph, names: Collection[str], name: str, square: Equation) -> Prior:
+    shapes = {each: var.aval.shape for each, var in zip(names, graph.inputs, strict=True)}
+    u, squared = square.invars[0], square.outvars[0]
+
+    inner, whole = (partial(_run, *graph.program([var])) for var in (u, graph.outputs))
+
+    def parts(values: Values) -> tuple[Any, Any]:
+        def given(z: Any) -> list[Any]:
+            return [z if each == name else values[each] for each in names]
+
+        zero, centre = jnp.zeros(shapes[name]), jnp.zeros(squared.aval.shape, squared.aval.dtype)
+        b, a = jax.jvp(lambda z: inner(given(z), {}), (zero,), (zero + 1,))
+        w = jax.grad(lambda x: whole(given(zero), {squared: x}))(centre)
+        precision = -2 * w * a**2
+        proper = (precision > 0) & (precision < jnp.inf)
+        loc = jnp.where(proper, -b / jnp.where(proper, a, 1), 0)
+        scale = jax.lax.rsqrt(jnp.where(proper, precision, 1))
+        return loc.reshape(shapes[name]), scale.reshape(shapes[name])
+
+    own = labelled_graph(parts, shapes)
+    program, data = own.program(own.outputs)
+    parents = frozenset().union(*map(own.sources, own.outputs)) - {name}
+
+    def at(values: Values) -> tuple[Any, Any]:
+        inputs = (values[each] if each in parents else jnp.zeros(shapes[each]) for each in names)
+        loc, scale = program(*inputs, *data)
+        return loc, scale
+
+    return Prior(parents, at)
+
+
+def _run(program: Program, data: list[Any], inputs: list[Any], changed: Mapping[Var, Any]) -> Any:
+    """The program's one result, with other values for the variables that are ``changed``."""
+    values = dict(zip(program.jaxpr.invars, [*inputs, *data], strict=True)) | dict(changed)
+    for equation in program.jaxpr.eqns:
+        if equation.outvars[0] not in changed:
+            operands = [x.val if isinstance(x, Literal) else values[x] for x in equation.invars]
+            results = operands if equation.primitive is TAG else bind(equation, *operands)
+            values.update(zip(equation.outvars, results, strict=True))
+    return values[program.jaxpr.outvars[0]]
