@@ -18,6 +18,9 @@ from vibook.datasets import surveys
 from vibook.diagnostics.importance import log_mean_exp
 from vibook.diagnostics.leave_one_out import psis_loo
 from vibook.fitting import reuse
+from vibook.fitting.analysis import cross_validation
+from vibook.fitting.analysis.folds import fits_without
+from vibook.fitting.posterior import CARRIED, CORRECTED
 from vibook.models.hierarchical import eight_schools, eight_schools_exact
 from vibook.models.regressions import linear, linear_exact
 from vibook.targets.density.compiling import compiled
@@ -155,6 +158,7 @@ def test_rows_that_the_model_masks_stay_out():
     np.testing.assert_allclose(result.elpd_i, exact, atol=0.1)
     assert result.elpd_i["y_row"].values.tolist() == np.flatnonzero(kept).tolist()
     assert fit.loo().n_data_points == 16
+    assert fit.kfold(6, group_by=GROUP[kept]).elpd == result.elpd
 
 
 def mean():
@@ -248,8 +252,11 @@ def test_doubtful_scores_say_so():
         rough = vibook.fit(eight_schools, **surveys.eight_schools(), method="natural")
     with pytest.warns(vibook.UnreliableFitWarning, match="neither are its scores"):
         assert rough.loo(refit=False).warning
+    uncorrected = vibook.fit(in_scan, np.array([0, 0, 0, 12.0]), method="natural")
     with pytest.warns(vibook.UnreliableFitWarning, match="explain row 3 of 'y'"):
-        assert vibook.fit(in_scan, np.array([0, 0, 0, 12.0])).kfold(4).warning
+        assert uncorrected.kfold(4).warning
+    with pytest.warns(vibook.UnreliableFitWarning, match="row 3 of 'y' gave no reliable score"):
+        assert uncorrected.loo().warning
 
 
 def test_bad_requests_are_refused_by_name(fit):
@@ -268,3 +275,83 @@ def test_bad_requests_are_refused_by_name(fit):
         two.loo()
     with pytest.raises(vibook.ModelError, match="'a' is a single observation"):
         two.loo("a")
+
+
+def test_group_labels_are_not_matched_by_a_shuffled_index_nor_taken_for_a_name():
+    table = pd.DataFrame({"x": X, "y": Y, "group": GROUP})
+    fit = vibook.fit(lambda table: grouped(table["x"].to_numpy(), table["y"].to_numpy()), table)
+    with pytest.raises(ValueError, match="index in another order"):
+        fit.kfold(6, group_by=table["group"].sample(frac=1, random_state=0))
+    with pytest.raises(ValueError, match="not a name such as 'group'"):
+        fit.kfold(6, group_by="group")
+    with pytest.raises(TypeError, match="refit must be"):
+        fit.loo(refit="no")
+    with pytest.raises(vibook.ModelError, match="plain density"):
+        vibook.fit_density(lambda x: -(x**2), 0.0).loo()
+
+
+@pytest.mark.parametrize("as_factor", [False, True])
+def test_loo_refits_a_row_that_alone_holds_up_a_wall(as_factor):
+    def uniform(y):
+        top = sample("top", dist.Pareto(1.0, 2.0))
+        if as_factor:
+            numpyro.factor("y", jnp.where(y < top, -jnp.log(top), -jnp.inf))
+        else:
+            sample("y", dist.Uniform(0, top), obs=y)
+
+    y = np.array([0.3, 2.9, 5.0, 1.1, 2.0, 0.7, 1.6, 2.4])
+    rest = np.array([np.delete(y, row).max() for row in range(8)])  # top is then Pareto(rest, 9)
+    exact = np.log(0.9) + 9 * np.log(rest) - 10 * np.log(np.maximum(rest, y))
+    np.testing.assert_allclose(vibook.fit(uniform, y).loo().elpd_i, exact, atol=0.2)
+
+
+def test_kfold_mends_outliers_that_no_draw_of_their_fold_explains():
+    y, halves = np.array([0, 0, 0, 12.0]), np.array([0, 0, 1, 1])
+    fit = vibook.fit(in_scan, y)
+    for folds in halves, np.arange(4):
+        scores = fit.kfold(folds.max() + 1, group_by=folds).elpd_i
+        np.testing.assert_allclose(scores, gaussian_scores(1 + np.eye(4), y, folds), atol=0.15)
+
+
+def test_rows_in_a_factor_are_said_to_be_left_out():
+    def censored(time, limits):
+        rate = sample("rate", dist.Gamma(2, 2))
+        sample("time", dist.Exponential(rate), obs=time)
+        numpyro.factor("survivors", -rate * limits)
+
+    with pytest.warns(UserWarning, match=r"leaves out \['survivors'\]"):
+        vibook.fit(censored, np.abs(X), np.ones(3)).loo()
+
+
+def test_folds_reuse_the_whole_fits_chains_unless_their_shape_differs(monkeypatch):
+    def spread(y):
+        scale = sample("scale", dist.HalfNormal(2))
+        effect = sample("effect", dist.Normal(0, scale).expand([6]))
+        sample("y", dist.Normal(effect[GROUP], 1), obs=y)
+
+    y = Y - X
+    scales = np.linspace(0.01, 12, 300)
+    covariances = [scale**2 * np.equal.outer(GROUP, GROUP) + np.eye(24) for scale in scales]
+
+    def evidence(rows):
+        terms = [
+            stats.multivariate_normal.logpdf(y[rows], cov=c[rows][:, rows]) for c in covariances
+        ]
+        return special.logsumexp(terms - scales**2 / 8)
+
+    fit, sources = vibook.fit(spread, y), []
+    monkeypatch.setattr(
+        cross_validation,
+        "fits_without",
+        lambda *given: (sources.append(x[1].source) or x for x in fits_without(*given)),
+    )
+    for folds, carried in (np.arange(24) % 4, 3), (np.arange(24) > 1, 1):
+        sources.clear()
+        scores = fit.kfold(int(folds.max()) + 1, group_by=folds).elpd_i
+        kept = [folds != fold for fold in folds]
+        exact = [
+            evidence(kept[i] | (np.arange(24) == i)) - evidence(kept[i]) for i in (0, 5, 10, 23)
+        ]
+        np.testing.assert_allclose(scores[[0, 5, 10, 23]], exact, atol=0.1)
+        assert sources.count(CARRIED) >= carried
+    assert CORRECTED in sources  # two rows leave a posterior that is nearly the prior

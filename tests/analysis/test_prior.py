@@ -136,6 +136,8 @@ def test_the_plot_places_the_data_among_the_replicates():
     total = stats.nbinom(3, 2 / (2 + EXPOSURE.sum()))
     above = float(figure.axes[1].get_title().partition("%")[0]) / 100
     assert above == pytest.approx(total.sf(9) + total.pmf(9) / 2, abs=0.03)
+    from_table = plot_prior_predictive(prior, pd.DataFrame({"y": y}))
+    assert from_table.axes[1].get_title() == figure.axes[1].get_title()
     assert plot_prior_predictive(prior).axes[0].get_xlabel() == "y"
     with pytest.raises(ValueError, match=r"data\['y'\] has shape \(2,\)"):
         plot_prior_predictive(prior, {"y": y[:2]})

@@ -77,6 +77,11 @@ def importance_evidence(log_weights: LogWeights) -> tuple[float, float]:
     return float(log_mean_exp(log_weights)), float(np.sqrt(variance))
 
 
+def most_precise(*estimates: tuple[float, float]) -> tuple[float, float]:
+    """Of estimates with their standard errors, the one with the least. NaN is no error bar."""
+    return min(estimates, key=lambda each: np.nan_to_num(each[1], nan=np.inf))
+
+
 @np.errstate(all="ignore")
 def bridge_evidence(
     at_guide: LogWeights, at_posterior: LogWeights, chains: np.ndarray | int = 1

@@ -169,8 +169,8 @@ class Fit(FitRecord):
         """
         from vibook.fitting.analysis import cross_validation
 
-        result, doubts = cross_validation.loo(self._record(), var_name, refit, seed)
-        cross_validation.announce(doubts)
+        result, notes = cross_validation.loo(self._record(), var_name, refit, seed)
+        cross_validation.announce(notes)
         return result
 
     def kfold(
@@ -178,7 +178,8 @@ class Fit(FitRecord):
     ) -> "ELPDDataLOOKFold":
         """K-fold cross-validation: each row is scored by a fit in which its fold was masked.
 
-        The folds are fitted by this fit's method, start from it, and get all its checks.
+        The folds are fitted by this fit's method, start from it, and get all its checks. A row
+        that few of their draws explain gets one more fit, with that row put back, for up to k rows.
 
         Args:
             k: the number of folds.
@@ -193,8 +194,8 @@ class Fit(FitRecord):
         """
         from vibook.fitting.analysis import cross_validation
 
-        result, doubts = cross_validation.kfold(self._record(), k, group_by, var_name, seed)
-        cross_validation.announce(doubts)
+        result, notes = cross_validation.kfold(self._record(), k, group_by, var_name, seed)
+        cross_validation.announce(notes)
         return result
 
     def relabelled(self) -> "Fit":

@@ -157,8 +157,8 @@ def _run(
             from vibook.fitting.pure.run import pure_vi  # the default fit needs none of it
 
             return pure_vi(pure, reference, density, rng, **options)
-        sampler = partial(ground_truth, reference.structure) if method == "nuts" else None
-        return checked_posterior(reference, density, rng, sampler, **options)
+        nuts = {"sampler": partial(ground_truth, reference.structure)} if method == "nuts" else {}
+        return checked_posterior(reference, density, rng, **options, **nuts)
 
     structure = read_structure(call)
     if pure is None:

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import special
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from vibook import storage
 from vibook.core.randomness import generator
 from vibook.deep.bayesian.predictive import normal_log_density
 from vibook.deep.inputs import as_rows, require_amounts, require_counts
-from vibook.deep.labels import log_probability_of, one_each
+from vibook.deep.labels import Classifier, one_each
 from vibook.deep.units import Units
 from vibook.gp.base import SparseGP
 from vibook.gp.likelihoods import Gaussian, Probit
@@ -85,7 +85,7 @@ class SparseGPRegressor(RegressorMixin, SparseGP):
 
 
 @dataclass(eq=False, repr=False)
-class SparseGPClassifier(ClassifierMixin, SparseGP):
+class SparseGPClassifier(Classifier, SparseGP):
     """p(second class | x) = Φ(f(x)), with the settings of ``SparseGPRegressor`` but ``noise``.
 
     The prior's mean is the probit of the class's frequency. With more than two classes, each has a
@@ -113,19 +113,6 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         if self._functions() == 1:
             margin = np.hstack([-margin, margin])
         return special.log_softmax(special.log_ndtr(margin), axis=1)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The predictive probability of each of ``classes_``, for each row."""
-        return np.exp(self.predict_log_proba(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class."""
-        best = self.predict_log_proba(X).argmax(1)
-        return self.classes_[best]
-
-    def log_likelihood(self, X: Any, y: Any) -> np.ndarray:
-        """The predictive log probability of each row's label."""
-        return log_probability_of(y, self.classes_, self.predict_log_proba(X))
 
     def _functions(self) -> int:
         storage.require(np.ndim(self.classes_) == 1, "the classes are not a list")

@@ -16,6 +16,7 @@ from vibook.fitting.reuse import fitted, generator, model_call, spaced
 from vibook.plots.layout import grid, one_fit, styled, with_legend, within_bulk
 from vibook.plots.selection import Sites, choose_sites
 from vibook.plots.style import BLUE, TRUTH, literal
+from vibook.targets.data.containers import column_names
 from vibook.targets.predictive.log_likelihood import Likelihood
 from vibook.targets.predictive.predict import Predictive
 
@@ -59,11 +60,13 @@ def plot_prior_predictive(
 
     Args:
         prior: what ``vibook.prior_predictive`` returned.
-        data: the observations by site, to be drawn in black. Other keys are ignored.
+        data: a dictionary or table of observations, drawn in black if named as a site is.
         sites: which to show. By default those in ``data``, or else the model's last.
         statistics: functions of a site's values, each of which gets a panel.
     """
     _check_statistics(statistics)
+    if data is not None and (columns := column_names(data)) is not None:
+        data = {name: data[name] for name in columns}
     if not isinstance(prior, Mapping) or not isinstance(data, Mapping | None):
         raise TypeError('Pass the result of prior_predictive, and any data as {"site": values}.')
     known = {name: np.asarray(x, float) for name, x in (data or {}).items() if name in prior}

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 from scipy.sparse import issparse
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
@@ -15,7 +15,7 @@ from vibook import storage
 from vibook.deep.bayesian.base import BayesianNetwork
 from vibook.deep.bayesian.predictive import Predictive
 from vibook.deep.inputs import as_rows, require_amounts
-from vibook.deep.labels import log_probability_of
+from vibook.deep.labels import Classifier
 from vibook.deep.units import Units
 from vibook.diagnostics.importance import log_mean_exp
 
@@ -95,7 +95,7 @@ class BayesianRegressor(RegressorMixin, BayesianNetwork):
 
 
 @dataclass(eq=False, repr=False)
-class BayesianClassifier(ClassifierMixin, BayesianNetwork):
+class BayesianClassifier(Classifier, BayesianNetwork):
     """Classification, with the settings of ``BayesianRegressor`` other than ``noise``."""
 
     def fit(self, x: Any, y: Any) -> Self:
@@ -118,19 +118,6 @@ class BayesianClassifier(ClassifierMixin, BayesianNetwork):
         """The logarithm of ``predict_proba``, finite even where that underflows."""
         logs = (special.log_softmax(block, axis=2) for block in self._outputs(x))
         return np.concatenate([log_mean_exp(block) for block in logs])
-
-    def predict_proba(self, x: Any) -> np.ndarray:
-        """The predictive probability of each of ``classes_``, for each row."""
-        return np.exp(self.predict_log_proba(x))
-
-    def predict(self, x: Any) -> np.ndarray:
-        """The most probable class."""
-        best = self.predict_log_proba(x).argmax(1)
-        return self.classes_[best]
-
-    def log_likelihood(self, x: Any, y: Any) -> np.ndarray:
-        """The predictive log probability of each row's label."""
-        return log_probability_of(y, self.classes_, self.predict_log_proba(x))
 
     def _check_learned(self) -> None:
         super()._check_learned()

@@ -116,12 +116,7 @@ def _data_groups(
     notes: list[str],
 ) -> dict[str, Group]:
     counted = likelihood.counted
-    if likelihood.factors:
-        notes.append(
-            f"The log likelihood leaves out {likelihood.factors}, taking factors for priors. If "
-            "they hold data, such as censored rows, az.loo will miss those: make them observed "
-            "sites, as with dist.RightCensoredDistribution."
-        )
+    notes += likelihood.omissions
     with ThreadPoolExecutor(1) as beside:  # the replicas' noise keeps only one core busy
         terms = beside.submit(in_float64(likelihood), chosen)
         try:

@@ -6,12 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from vibook.core.progress import progress
+from vibook.fitting.analysis.carrying import Carrier, can_carry
 from vibook.fitting.many.run import fit_calls
 from vibook.fitting.outcome import FitRecord
 from vibook.fitting.refit import recipe_of
 from vibook.fitting.reuse import fitted, model_call
+from vibook.targets.data.arguments import Call
 from vibook.targets.errors import ModelError
 from vibook.targets.model.held_out import holding_out
+from vibook.targets.model.plain_density import FACTOR
 from vibook.targets.predictive.log_likelihood import Likelihood, terms_of_rows
 
 
@@ -26,6 +29,11 @@ class Rows:
         if name not in sites and (name is not None or len(sites) > 1):
             raise ValueError(f"var_name must be one of the observed sites {sites}, not {name!r}.")
         self.name = name or sites[0]
+        if self.name == FACTOR and not fit.outline.observed[FACTOR][:-1]:
+            raise ModelError(
+                f"A plain density does not show its rows, so {purpose} has none to leave out. "
+                "Write it as a NumPyro model, and use vibook.fit."
+            )
         self.counted = self.likelihood.counted[self.name]
         self.places = np.flatnonzero(self.counted)
         if len(self) < 2:
@@ -61,10 +69,33 @@ def fits_without(
     calls = [holding_out(fit.call, rows.name, rows.mask(fold)) for fold in folds]
     seeds = np.random.SeedSequence([seed, fit.seed]).generate_state(len(folds)).tolist()
     with progress("Refitting", len(folds), "fit") as bar:
-        for index, other in fit_calls(calls, recipe_of(fit), seeds, start=fit.warm):
+        left = dict(enumerate(calls))
+        for index, carried in _carried(fit, rows, calls, seeds):
+            del left[index]
+            yield index, carried
+            bar.update()
+        own_seeds, indices = [seeds[index] for index in left], [*left]
+        for place, other in fit_calls([*left.values()], recipe_of(fit), own_seeds, start=fit.warm):
             if isinstance(other, Exception):
                 raise ModelError(
-                    f"The model cannot be fitted without {rows.listed(folds[index])}. {other}"
+                    f"The model cannot be fitted without {rows.listed(folds[indices[place]])}. "
+                    f"{other}"
                 ) from other
-            yield index, other
+            yield indices[place], other
             bar.update()
+
+
+def _carried(
+    fit: FitRecord, rows: Rows, calls: Sequence[Call], seeds: Sequence[int]
+) -> Iterator[tuple[int, FitRecord]]:
+    """The fits that need no chains of their own. A failure wastes a third of a fit."""
+    if len(calls) < 2 or not can_carry(fit):
+        return
+    carrier = Carrier.of(fit, holding_out(fit.call, rows.name, rows.mask(np.arange(0))))
+    credit = 2
+    for index, (call, seed) in enumerate(zip(calls, seeds, strict=True)):
+        if carrier is None or not credit:
+            return
+        if other := carrier.fitted(call, seed):
+            yield index, other
+        credit += 2 if other else -1

@@ -19,7 +19,13 @@ from vibook.core.thresholds import (
     NEGLIGIBLE_MASS,
 )
 from vibook.diagnostics.chains import rank_scores
-from vibook.diagnostics.importance import bridge_evidence, importance_evidence, normalise, resample
+from vibook.diagnostics.importance import (
+    bridge_evidence,
+    importance_evidence,
+    most_precise,
+    normalise,
+    resample,
+)
 from vibook.fitting.auto.folding import Folding
 from vibook.fitting.posterior import TEMPERED, Posterior
 from vibook.targets.density.evaluator import Evaluator
@@ -129,14 +135,10 @@ def _concluded(
         f"{ess:,.0f} effective draws of each coordinate's location and spread."
     )
     posterior = Posterior(TEMPERED, points[chosen] - guide.mean, [evidence], effective=ess / draws)
-    posterior.log_evidence = min(log_evidence, _bridged(population, chosen, rng), key=_error)
+    posterior.log_evidence = most_precise(log_evidence, _bridged(population, chosen, rng))
     if folding:
         folding.unfold(posterior, guide, rng)
     return posterior
-
-
-def _error(estimate: tuple[float, float]) -> float:
-    return np.nan_to_num(estimate[1], nan=np.inf)
 
 
 def _bridged(

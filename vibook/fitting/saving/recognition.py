@@ -21,6 +21,7 @@ from vibook.targets.density.fingerprint import Fingerprint, witnessed_changes
 from vibook.targets.model.frozen import rebuilt
 from vibook.targets.model.numpyro_internals import in_control_flow
 from vibook.targets.model.outline import Outline, Shape
+from vibook.targets.model.plain_density import FACTOR
 from vibook.targets.model.structure import read_structure
 
 _WEIGHTS = 512
@@ -51,7 +52,9 @@ def recognised(fit: FitRecord) -> FitRecord:
     except storage.LoadError:
         raise
     except Exception as error:
-        raise Mismatch(f"it fails on the saved arguments. {error}") from error
+        plain = " For a fit of fit_density, pass vibook.targets.density_model(log_density, init)."
+        hint = plain if [*fit.outline.observed] == [FACTOR] else ""
+        raise Mismatch(f"it fails on the saved arguments. {error}{hint}") from error
     _refuse(problems or (_bound_changes(fit) if fit.witness is None else []))
     return fit
 

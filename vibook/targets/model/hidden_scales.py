@@ -97,24 +97,33 @@ def _multipliers_of_array(
         elif (
             moving
             and kind in _ENTRYWISE | _RESHAPING
+            and _is_linear(equation, moving)
             and all(x in affine and x.aval.size == result.aval.size for x in moving)
-            and not (kind == "mul" and len(moving) > 1)
-            and not (kind == "div" and equation.invars[1] in moving)
         ):
-            affine[result] = _multipliers(graph, equation, moving).union(*map(affine.__getitem__, moving))
+            affine[result] = _multipliers(graph, equation, moving).union(
+                *(affine[x] for x in moving)
+            )
     return affine.get(u)
 
 
-def _multipliers_of_sum(graph: Graph, equations: list[Equation], square: Equation) -> set[str] | None:
+def _multipliers_of_sum(
+    graph: Graph, equations: list[Equation], square: Equation
+) -> set[str] | None:
     """Those on which w depends. None unless the square is summed, as it is not in a mixture."""
     reached, found = set(square.outvars), set()
     for equation in equations:
-        if not reached.isdisjoint(equation.invars):
-            if equation.primitive.name not in _SUMMING:
+        if moving := [x for x in equation.invars if x in reached]:
+            if equation.primitive.name not in _SUMMING or not _is_linear(equation, moving):
                 return None
-            found |= _multipliers(graph, equation, reached)
+            found |= _multipliers(graph, equation, moving)
             reached.update(equation.outvars)
     return found
+
+
+def _is_linear(equation: Equation, moving: Collection[Var]) -> bool:
+    """Not a product of two ``moving`` operands, nor a division by one."""
+    kind = equation.primitive.name
+    return len(moving) < 2 if kind == "mul" else kind != "div" or equation.invars[1] not in moving
 
 
 def _multipliers(graph: Graph, equation: Equation, moving: Collection[Var]) -> set[str]:

@@ -1,6 +1,8 @@
 """A plain JAX log density of a pytree, as a NumPyro model."""
 
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -30,6 +32,14 @@ def density_model(log_density: Callable[[Any], Any], init: Any) -> Callable[[], 
     """
     if not callable(log_density):
         raise TypeError(f"log_density must be a function, not {type(log_density).__name__}.")
+    with suppress(ValueError):  # some compiled functions have no signature
+        signature = inspect.signature(log_density, follow_wrapped=False)
+        try:
+            signature.bind(init)
+        except TypeError:
+            raise TypeError(
+                f"log_density must take one argument, shaped as init is, but takes {signature}."
+            ) from None
     leaves, structure = jax.tree.flatten_with_path(init)
     names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
     names = [name if name and not name[0].isdigit() else f"x.{name}".rstrip(".") for name in names]

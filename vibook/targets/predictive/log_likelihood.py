@@ -48,6 +48,16 @@ class Likelihood:
         self.counted = {name: counted[name] for name in self.observed or counted}
         self.factors = [name for name in counted if name not in self.counted]
 
+    @property
+    def omissions(self) -> list[str]:
+        """A note for the user, if any factor is left out."""
+        note = (
+            f"The log likelihood leaves out {self.factors}, taking factors for priors. If they "
+            "hold data, such as censored rows, cross-validation will miss those: make them "
+            "observed sites, as with dist.RightCensoredDistribution."
+        )
+        return [note] if self.factors else []
+
     def __call__(self, chosen: np.ndarray) -> Arrays:
         """The terms of each site at the ``chosen`` draws."""
         terms = {name: self.graph.outputs[name]["terms"] for name in self.counted}

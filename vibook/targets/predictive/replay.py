@@ -204,7 +204,9 @@ class Replay(handlers.substitute):
             return distribution.expand(shape[: len(shape) - distribution.event_dim]).sample(key)
         except NotImplementedError:
             kind = type(base_distribution(distribution))
-            remedy = "a proper prior" if issubclass(kind, dist.ImproperUniform) else "a sample method"
+            remedy = (
+                "a proper prior" if issubclass(kind, dist.ImproperUniform) else "a sample method"
+            )
             raise NoSampler(
                 f"Site {name!r} cannot be drawn from {kind.__name__}. Give it {remedy}."
             ) from None
