@@ -6,7 +6,7 @@ to p′(T(z)) / p(z). That is one evaluation for each draw, where new chains wou
 """
 
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -50,7 +50,8 @@ def can_carry(fit: FitRecord) -> bool:
     )
 
 
-class Carrier(NamedTuple):
+@dataclass(frozen=True)
+class Carrier:
     """A fit, its draws in the whitened coordinates of its Gaussian, and their log densities."""
 
     fit: FitRecord
