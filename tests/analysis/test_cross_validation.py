@@ -19,6 +19,7 @@ from vibook.diagnostics.importance import log_mean_exp
 from vibook.diagnostics.leave_one_out import psis_loo
 from vibook.fitting import reuse
 from vibook.fitting.analysis import cross_validation
+from vibook.fitting.analysis.carrying import Carrier
 from vibook.fitting.analysis.folds import fits_without
 from vibook.fitting.posterior import CARRIED, CORRECTED
 from vibook.models.hierarchical import eight_schools, eight_schools_exact
@@ -355,3 +356,15 @@ def test_folds_reuse_the_whole_fits_chains_unless_their_shape_differs(monkeypatc
         np.testing.assert_allclose(scores[[0, 5, 10, 23]], exact, atol=0.1)
         assert sources.count(CARRIED) >= carried
     assert CORRECTED in sources  # two rows leave a posterior that is nearly the prior
+
+
+@pytest.mark.parametrize(
+    "latent",
+    [
+        lambda: sample("angle", dist.VonMises(0, 3)),
+        lambda: numpyro.factor("wall", jnp.where((x := mean()) > 0, 0, -jnp.inf)) or x,
+    ],
+)
+def test_draws_of_an_angle_or_beside_a_wall_are_not_moved(latent, fit):
+    other = vibook.fit(lambda: sample("y", dist.Normal(latent(), 1), obs=Y[:3]))
+    assert Carrier.of(other, other.call) is None and Carrier.of(fit, fit.call)

@@ -29,6 +29,7 @@ from vibook.targets.density.locate import locator
 from vibook.targets.density.map_draws import some_draws
 from vibook.targets.errors import ModelError
 from vibook.targets.model.structure import read_structure
+from vibook.targets.model.supports import is_direction
 from vibook.targets.validation.memory import DRAWS, SINGLE_PRECISION_ABOVE
 
 
@@ -63,9 +64,14 @@ class Carrier:
     def of(cls, fit: FitRecord, whole: Call) -> "Carrier | None":
         """``whole`` has the fit's density, in a form that shares the new fits' compilation.
 
-        None if the posterior has a wall: moved draws could stop short of the new one's, unseen.
+        None if the draws do not give their free points back, or if the posterior has a wall: moved
+        draws could stop short of the new one's, unseen.
         """
         structure = read_structure(whole)
+        if any(
+            n in structure.varying or is_direction(structure.sites[n]) for n in structure.ranges
+        ):
+            return None
         density = Evaluator(build_target(structure, structure.hierarchical))
         draws = some_draws(fit.draws, spaced(fit, fit.count - fit.count % DRAWS))
         with single_threaded_blas():

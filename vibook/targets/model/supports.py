@@ -77,6 +77,11 @@ def is_angle(site: Site) -> bool:
     return is_unwrapped_angle(site) or base_support(support_of(site["fn"])) is constraints.circular
 
 
+def is_direction(site: Site) -> bool:
+    """Its free point has a radius, which its value does not keep."""
+    return is_angle(site) or base_support(support_of(site["fn"])) is constraints.sphere
+
+
 def range_of(site: Site) -> Range:
     support = base_support(support_of(site["fn"]))
     if is_angle(site):
