@@ -19,7 +19,7 @@ from vibook.fitting.auto.latent_gaussian import Offer, least_cost, sample_in_one
 from vibook.fitting.auto.long_run import WARMING, Kernel, conclude, run_chains, wanted_ess
 from vibook.fitting.auto.record import Record
 from vibook.fitting.best_so_far import offer_chains
-from vibook.fitting.checks.cut_tails import CutTail, cut_tails, judge_cut
+from vibook.fitting.checks.cut_tails import CutTail, cut_tails, first_globals, judge_cut
 from vibook.fitting.posterior import Posterior
 from vibook.targets.density.evaluator import Evaluator
 from vibook.targets.validation.memory import DRAWS, SINGLE_PRECISION_ABOVE
@@ -84,7 +84,7 @@ def sample_by_hmc(
     def by_structure(forecast: float) -> Posterior | None:
         """If that would beat HMC's ``forecast``, in gradients. It has a budget of its own."""
         nonlocal rival, limit
-        if brief or forecast < rival:
+        if brief or forecast <= rival:
             return None
         before, points = density.gradients, seen.reshape(-1, guide.dim)
         offer = Offer(points, heavy_tails, modes, forecast, allowed * density.budgets)
@@ -145,7 +145,7 @@ def sample_by_hmc(
             if mixed.ess.min() < limits.LEAST_ESS and not spent:
                 posterior.evidence.append(_GAVE_UP)
             posterior.faults += judge_cut(cut, density.target.layout)
-            return posterior
+            return (by_structure(np.inf) if posterior.faults else None) or posterior
         too_coarse = may_retry[0] and record.diverged > limits.NEGLIGIBLE_MASS
         diverged, slow = diverged + too_coarse, slow + (not too_coarse)
         seen = _spaced(np.hstack([seen, guide.mean + _spaced(record.offsets)]))
@@ -175,8 +175,7 @@ def _cut_tails(
     """Only a conditional map, which comes composed with its rotation, can close a funnel."""
     if not any(isinstance(layer, Compose) for layer in state.transport.layers):
         return []
-    guide, count = record.guide, density.target.layout.global_count
-    coordinates = range(min(count, guide.root.pattern.shared, limits.MOST_TRIES))
+    coordinates = first_globals(density.target.layout, guide := record.guide)
     return cut_tails(density, guide, record.offsets.reshape(-1, guide.dim), coordinates, rng)
 
 

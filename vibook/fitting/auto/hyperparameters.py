@@ -1,5 +1,7 @@
 """Find a latent Gaussian model's hyperparameters: the few globals that set the rest's curvature."""
 
+from itertools import compress
+
 import numpy as np
 
 from vibook.algorithms.lbfgs import climb
@@ -15,22 +17,17 @@ _STEP = 1e-3  # in sds, for the differences
 
 def hyperparameters(density: Evaluator, guide: Normal, rng: np.random.Generator) -> list[int]:
     """At most a few, from the shortest sites. If none matters, the one that matters most."""
-    layout, given = density.target.layout, []
+    layout = density.target.layout
     room = min(SEVERAL, guide.root.pattern.shared, guide.dim - 1)
-    # An effect alters the curvature in its own scale, so at first all the short sites are held.
-    for end in [slot.span.stop for slot in layout.slots if 0 < slot.span.stop <= room][::-1]:
-        changes = _changes(density, guide, [*range(end)], [*range(end)], rng)
-        if (felt := changes >= min(_FELT, changes.max())).sum() <= MOST_TRIES:
-            given = np.flatnonzero(felt).tolist()
-            break
-    # That overlooks the scales of short sites.
-    others = [j for j in range(min(layout.global_count, room)) if j not in given]
-    while others and 0 < len(given) < MOST_TRIES:
-        changes = np.hstack([_changes(density, guide, [*given, j], [j], rng) for j in others])
-        if changes.max() < _FELT:
-            break
-        given.append(others.pop(changes.argmax()))
-    return given
+    if not (first := [*range(min(layout.global_count, room))]):
+        return []
+    # A short site may hold scales, or else effects. Effects must be free to show what scales do.
+    end = max((slot.span.stop for slot in layout.slots if slot.length <= MOST_TRIES), default=0)
+    if short := [*range(len(first), min(end, room))]:
+        first += compress(short, _changes(density, guide, first + short, short, rng) > _FELT)
+    changes = _changes(density, guide, first, first, rng)
+    count = np.clip(np.sum(changes > _FELT), 1, MOST_TRIES)
+    return sorted(first[at] for at in np.argsort(-changes)[:count])
 
 
 def _changes(

@@ -40,7 +40,9 @@ class Offer(NamedTuple):
 
 def least_cost(density: Evaluator, draws: int, factor: int = 0) -> float:
     """A draw takes about two transitions: each a jump, a short path, and Python's overhead."""
-    each = _FACTORS * factor + limits.MOST_TRIES + limits.LARGE_WORK / density.cost
+    each = (
+        _FACTORS * factor + limits.MOST_TRIES + min(limits.LARGE_WORK / density.cost, limits.BATCH)
+    )
     return 2 * draws * each if density.has_hessian else np.inf
 
 

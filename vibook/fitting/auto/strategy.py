@@ -18,6 +18,7 @@ from vibook.fitting.auto.strata import sample_modes
 from vibook.fitting.auto.tempering import can_temper, sample_by_tempering
 from vibook.fitting.best_so_far import offer_posterior
 from vibook.fitting.checks.convergence import UNMIXED, judge_mixing
+from vibook.fitting.checks.cut_tails import cut_tails, first_globals, judge_cut
 from vibook.fitting.checks.multimodality import Mode, Search, every_mode, has_steps, missed_modes
 from vibook.fitting.checks.tails import improper_tails, missed_tails
 from vibook.fitting.posterior import OWN, Posterior
@@ -84,10 +85,14 @@ def ways(
         if improper_tails(tails, layout):
             return None
         posterior = sample_by_tempering(structure, density, known, folding, rng, draws)
-        regular = not (modes or irregular)  # or else the guide's rays say nothing of the tails
-        if posterior and regular and missed_tails(density, guide, tails, posterior.offsets, rng):
-            return None
-        return posterior
+        if not posterior or modes or irregular:  # then the guide says nothing of the tails
+            return posterior
+        # Particles shun a funnel's neck as chains do, but leave no divergence to show it.
+        cut = cut_tails(density, guide, posterior.offsets, first_globals(layout, guide), rng)
+        faults = judge_cut(cut, layout) or missed_tails(
+            density, guide, tails, posterior.offsets, rng
+        )
+        return None if faults else posterior
 
     small = not sampler and can_temper(density)
     if irregular := small and (search.faults or has_steps(density, guide, rng)):

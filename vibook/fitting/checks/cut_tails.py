@@ -57,6 +57,11 @@ def cut_tails(
     return found
 
 
+def first_globals(layout: Layout, guide: Normal) -> range:
+    """The coordinates that are worth that search."""
+    return range(min(layout.global_count, guide.root.pattern.shared, MOST_TRIES))
+
+
 def judge_cut(tails: Sequence[CutTail], layout: Layout) -> list[Fault]:
     if not (large := [tail for tail in tails if tail.mass > MOST_CUT]):
         return []
