@@ -30,7 +30,7 @@ from vibook.fitting.auto.surrogate import settle_by_surrogate
 from vibook.fitting.auto.svrg import improve, minibatch
 from vibook.fitting.auto.tempering import can_temper, tempered_peaks
 from vibook.fitting.best_so_far import offer_guide
-from vibook.fitting.checks.multimodality import Search, find_modes
+from vibook.fitting.checks.multimodality import Search, find_modes, has_steps
 from vibook.fitting.checks.tails import IMPROPER_REMEDY
 from vibook.fitting.warm_start import Warm, resume
 from vibook.targets import ModelError
@@ -109,6 +109,9 @@ def fit_gaussian(
         cheap = cheap and cheap.anchored(density, guide.mean)
         look = partial(find_modes, structure, density, ascent, noise, rng, cheap, local=quadratic)
         hints += [*guessed_points(structure, density, guide, init)]
+        # Where a solver loses its accuracy, its noise has optima from which no climb leads out.
+        if density.target.density.placed.differentiated and has_steps(density, guide, rng):
+            hints += [best_point(structure, density, rng) for _ in range(MOST_TRIES // 2)]
         search = look(hints=hints)
         if search.rugged and may_temper:  # a line finds no peak that needs two coordinates to move
             may_temper, peaks = False, tempered_peaks(structure, density, guide, rng)

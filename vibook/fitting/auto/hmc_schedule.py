@@ -113,7 +113,10 @@ def sample_by_hmc(
         mapped = (each.chosen for each in state.transport.layers if isinstance(each, MarginalMap))
         length = state.length * limits.PATH_LENGTH[slow]
         length *= 4 if heavy_tails.difference(*mapped) else 1
-        state = adapted(state._replace(length=length), limits.ACCEPTANCE[diverged])
+        state = state._replace(length=length)
+        if found := by_structure(2 * draws * state.steps):  # it may be plain before any path is run
+            return found
+        state = adapted(state, limits.ACCEPTANCE[diverged])
         if found := by_structure(2 * draws * state.gradients / (density.batch * limits.ROUND)):
             return found
         record, began = Record(guide, density.batch, draws), density.gradients

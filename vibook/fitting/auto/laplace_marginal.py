@@ -19,11 +19,13 @@ _AT_ONCE = 4 * BATCH
 
 
 @checkpointed
-def explore(laplace: Laplace, rng: np.random.Generator) -> tuple[Points, Points] | None:
+def explore(
+    laplace: Laplace, rng: np.random.Generator, limit: float
+) -> tuple[Points, Points] | None:
     """Modes at many values of g, and draws of g.
 
-    None if the marginal cannot be covered, or has mass where Newton's method fails: chains would
-    shun that region and never know it.
+    None if the marginal is not covered by the ``limit`` on gradients, or has mass where Newton's
+    method fails: chains would shun that region and never know it.
     """
     density, given = laplace.curvature.density, laplace.given
     g = laplace.known[:, given]
@@ -48,7 +50,7 @@ def explore(laplace: Laplace, rng: np.random.Generator) -> tuple[Points, Points]
             if (ess := 1 / (weights @ weights)) > BATCH + 2 * len(given):
                 break
 
-        if power == 1 and ess > 2 * _AT_ONCE:
+        if (power == 1 and ess > 2 * _AT_ONCE) or density.gradients > limit:
             break
     if power < 1 or weights @ ~settled > MOST_CUT:
         return None

@@ -57,7 +57,7 @@ def sample_in_one_block(
     if (cost := least_cost(density, draws, laplace.curvature.gradients)) > offer.forecast:
         return None, cost
     limit = density.gradients + max(offer.budget, 2 * cost)
-    if not (explored := explore(laplace, rng)):
+    if not (explored := explore(laplace, rng, density.gradients + cost / 4)):
         return None, np.inf
     laplace, centres = laplace._replace(known=explored[0]), explored[1]
     if _has_heavy_tail(laplace, centres[:1], offer.heavy_tails):
