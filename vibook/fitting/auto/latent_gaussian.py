@@ -38,12 +38,12 @@ class Offer(NamedTuple):
     budget: float
 
 
-def least_cost(density: Evaluator, draws: int, factor: int = 0) -> float:
-    """A draw takes about two transitions: each a jump, a short path, and Python's overhead."""
+def least_cost(density: Evaluator, draws: int, factor: int = 0, given: int = 1) -> float:
+    """A transition is a jump, a short path and Python's overhead. More ``given`` need more."""
     each = (
         _FACTORS * factor + limits.MOST_TRIES + min(limits.LARGE_WORK / density.cost, limits.BATCH)
     )
-    return 2 * draws * each if density.has_hessian else np.inf
+    return (3 + given) / 2 * draws * each if density.has_hessian else np.inf
 
 
 @checkpointed
@@ -54,7 +54,8 @@ def sample_in_one_block(
     stage("looking for latent Gaussian structure")
     if not (laplace := _laplace(density, guide, offer.seen, rng)):
         return None, np.inf
-    if (cost := least_cost(density, draws, laplace.curvature.gradients)) > offer.forecast:
+    cost = least_cost(density, draws, laplace.curvature.gradients, len(laplace.given))
+    if cost > offer.forecast:
         return None, cost
     limit = density.gradients + max(offer.budget, 2 * cost)
     if not (explored := explore(laplace, rng, density.gradients + cost / 4)):
