@@ -77,6 +77,7 @@ def test_a_funnel_that_nothing_shows_is_right_or_flagged(on_grid, monkeypatch):
 
     # Tempering, the last resort, may lose the neck of a funnel and show no sign of it.
     def chains(density, guide, *_, **__):
+        density.count(len(draws))
         return Posterior(CORRECTED, draws - guide.mean, [], [Fault((), UNMIXED, "")])
 
     def particles(structure, density, modes, *_):

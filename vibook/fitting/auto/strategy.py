@@ -85,14 +85,17 @@ def ways(
         if improper_tails(tails, layout):
             return None
         posterior = sample_by_tempering(structure, density, known, folding, rng, draws)
-        if not posterior or modes or irregular:  # then the guide says nothing of the tails
-            return posterior
-        # Particles shun a funnel's neck as chains do, but leave no divergence to show it.
+        regular = not (modes or irregular)  # or else the guide's rays say nothing of the tails
+        if posterior and regular and missed_tails(density, guide, tails, posterior.offsets, rng):
+            return None
+        return posterior
+
+    def where_chains_failed(draws: int) -> Posterior | None:
+        """Particles shun a funnel's neck as chains do, but leave no divergence to show it."""
+        if not (posterior := by_tempering(draws)):
+            return None
         cut = cut_tails(density, guide, posterior.offsets, first_globals(layout, guide), rng)
-        faults = judge_cut(cut, layout) or missed_tails(
-            density, guide, tails, posterior.offsets, rng
-        )
-        return None if faults else posterior
+        return None if judge_cut(cut, layout) else posterior
 
     small = not sampler and can_temper(density)
     if irregular := small and (search.faults or has_steps(density, guide, rng)):
@@ -116,7 +119,7 @@ def ways(
     if few and (every := every_mode(structure, density, [Mode(guide, 0), *modes], rng)):
         yield partial(by_strata, every)
     if small and not rugged:
-        yield by_tempering
+        yield where_chains_failed
     if brief:
         yield chains
 
