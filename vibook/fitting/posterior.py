@@ -26,6 +26,9 @@ DIRECT = "exact, drawn from the prior"
 STOPPED_GUIDE = "the guide's own draws, unchecked"
 STOPPED_CHAINS = "partly corrected, and unchecked"
 
+type Tuning = tuple[Points, Points, float, int, int, float]
+"""How an attempt at HMC sets out: see ``hmc_schedule``."""
+
 
 @dataclass
 class Posterior:
@@ -39,6 +42,7 @@ class Posterior:
     effective: float = 1.0  # the share of the draws that count, if no chains can tell
     log_evidence: tuple[float, float] = (np.nan, np.inf)  # with its standard error
     reached: Sequence[int] = ()  # of the other modes, those that the sampler is known to visit
+    tuned: Tuning | None = None  # from which the same way may draw more
 
     def __copy__(self) -> "Posterior":
         """With lists of its own, since later checks add to them."""

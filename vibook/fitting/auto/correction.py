@@ -14,7 +14,7 @@ from vibook.fitting.auto.importance import ImportanceSample, reweight
 from vibook.fitting.auto.surrogate import sample_by_surrogate
 from vibook.fitting.best_so_far import offer_posterior
 from vibook.fitting.checks.tails import improper_tails, missed_tails
-from vibook.fitting.posterior import OWN, Posterior, draw_offsets
+from vibook.fitting.posterior import OWN, Posterior, Tuning, draw_offsets
 from vibook.targets.density.evaluator import Evaluator
 from vibook.targets.density.tail_probe import probe_tails
 
@@ -33,11 +33,12 @@ def correct(
     brief: bool = False,
     patient: bool = False,
     precision: int = 0,
+    tuned: Tuning | None = None,
 ) -> Posterior:
     """By importance weights where they suffice, and otherwise by HMC or the given ``sampler``.
 
     Other ``modes`` rule the weights out, and ``brief`` long chains. The evidence rests on at least
-    ``precision`` draws. ``patient`` chains do not give up early.
+    ``precision`` draws. ``patient`` chains do not give up early, and ``tuned`` ones go on.
     """
     # Walk out along the tails, which importance weights would never see.
     stage("checking the Gaussian")
@@ -47,9 +48,8 @@ def correct(
         posterior = Posterior(OWN, draw_offsets(guide, draws, rng), [], faults)
     else:
         reweighted = None if sampler or modes or tails.heavy else reweight(weighted, draws)
-        hmc = partial(
-            sample_by_hmc, heavy_tails=tails.polynomial, modes=modes, brief=brief, patient=patient
-        )
+        hmc = partial(sample_by_hmc, heavy_tails=tails.polynomial, modes=modes, tuned=tuned)
+        hmc = partial(hmc, brief=brief, patient=patient)
         if not sampler:  # a Gaussian likelihood would hide a heavy tail
             sampler = hmc if tails.polynomial else partial(sample_by_surrogate, hmc, modes=modes)
         posterior = reweighted or sampler(density, guide, rng, draws)

@@ -1,6 +1,7 @@
 """Correct the Gaussian by HMC: learn a transport, sample under it, and try again if that fails."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from vibook.fitting.auto.long_run import WARMING, Kernel, conclude, run_chains, 
 from vibook.fitting.auto.record import Record
 from vibook.fitting.best_so_far import offer_chains
 from vibook.fitting.checks.cut_tails import CutTail, cut_tails, first_globals, judge_cut
-from vibook.fitting.posterior import Posterior
+from vibook.fitting.posterior import Posterior, Tuning
 from vibook.targets.density.evaluator import Evaluator
 from vibook.targets.validation.memory import DRAWS, SINGLE_PRECISION_ABOVE
 from vibook.transports.affine import learn_low_rank
@@ -64,11 +65,13 @@ def sample_by_hmc(
     modes: Sequence[Normal] = (),
     brief: bool = False,
     patient: bool = False,
+    tuned: Tuning | None = None,
 ) -> Posterior:
     """Each failed attempt's draws teach the next one's transport.
 
     A ``brief`` run has a small part of the budget. It raises ``TooSlow`` if that cannot suffice.
     A ``patient`` one spends its budget even if its chains seem not to mix.
+    An earlier run's ``tuned`` spares this one its failed attempts.
     """
     allowed = budget(density) * draws / DRAWS / (limits.MOST_TRIES if brief else 1)
     limit = density.gradients + allowed * (1 if brief else density.budgets)
@@ -87,16 +90,18 @@ def sample_by_hmc(
         if brief or forecast <= rival:
             return None
         before, points = density.gradients, seen.reshape(-1, guide.dim)
-        offer = Offer(points, heavy_tails, modes, forecast, allowed * density.budgets)
+        offer = Offer(
+            points, heavy_tails, modes, forecast if rival else np.inf, allowed * density.budgets
+        )
         found, rival = sample_in_one_block(density, guide, rng, draws, offer)
         limit += density.gradients - before
-        return found
+        return found and replace(found, tuned=(*outset[:-1], 0.0))
 
     # An attempt starts from the draws seen, the chains' ends, and a step size. It also knows how
-    # many attempts have failed in each way, and what the rival sampler would cost.
+    # many attempts have failed in each way, and what the rival sampler would cost: 0 if it won.
     stage(WARMING)
     checkpoint = Checkpoint("outset")
-    if (outset := checkpoint.restored(None)) is None:
+    if (outset := checkpoint.restored(tuned)) is None:
         state, warm_up = _first_state(density, guide, rng), Record(guide, density.batch, 1)
         for _ in range(2):
             warm_up.add(state := adapted(state, limits.ACCEPTANCE[0]))
@@ -140,6 +145,7 @@ def sample_by_hmc(
             far = [tail.gaussian.sample(np.prod(shape[:2]), rng)[0].reshape(shape) for tail in cut]
             seen = np.hstack([seen, *far])
             ends[: len(cut)] = [each[0, 0] for each in far]
+        seen = _spaced(np.hstack([seen, guide.mean + _spaced(record.offsets)]))
         if mixed is not None:
             if _can_go_on(record, mixed) and not brief:
                 set_aside()
@@ -148,10 +154,11 @@ def sample_by_hmc(
             if mixed.ess.min() < limits.LEAST_ESS and not spent:
                 posterior.evidence.append(_GAVE_UP)
             posterior.faults += judge_cut(cut, density.target.layout)
-            return (by_structure(np.inf) if posterior.faults else None) or posterior
+            if posterior.faults:
+                return by_structure(np.inf) or posterior
+            return replace(posterior, tuned=(seen, ends, state.step_size, diverged, slow, rival))
         too_coarse = may_retry[0] and record.diverged > limits.NEGLIGIBLE_MASS
         diverged, slow = diverged + too_coarse, slow + (not too_coarse)
-        seen = _spaced(np.hstack([seen, guide.mean + _spaced(record.offsets)]))
         runs = wanted_ess(draws) / max(rough_ess(record.offsets), 1)
         if found := by_structure(runs * (density.gradients - began)):
             return found

@@ -84,7 +84,9 @@ def run_chains(
             finishing = may_overrun and short and -left * record.least < 2 / 3 * record.transitions
             if full and ((left < 0 and not finishing) or (factor <= 1 and agreed)):
                 return state, mixed
-            if may_relearn and left > 3 and ess < 0.07 * density.batch * record.transitions:
+            # A new attempt, at a modest rate, must beat what is left of this one.
+            modest = 0.07 * density.batch * record.transitions
+            if may_relearn and left > 3 and ess < modest * (1 - ess / wanted):
                 return state, None
             longest = max(record.transitions + left * record.least, record.least)
             forecast = ess * longest / record.transitions

@@ -139,4 +139,4 @@ def sample_own_modes(
         f"{len(overlaid.varied)} coordinates of {sites} have modes of their own. Those were summed "
         "out for the checks above, and then drawn by their exact odds."
     )
-    return replace(posterior, source=STRATIFIED, guide_weights=None)
+    return replace(posterior, source=STRATIFIED, guide_weights=None, tuned=None)

@@ -143,7 +143,7 @@ def _stages(
     errors = {} if faults else width_errors_by_site(density, posterior, sites)
     while (times := growth(density, sites, errors, spent)) > 1:
         offer_checked(partial(outcome, posterior, sites, errors))
-        if not (more := attempt(way, (times - 1) * draws)) or more.faults:
+        if not (more := attempt(way, (times - 1) * draws, posterior.tuned)) or more.faults:
             break
         sites = pooled(posterior, sites, more, sites_of(more))
         posterior, draws, spent = more, times * draws, times * spent

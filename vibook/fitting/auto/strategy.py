@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,19 +22,22 @@ from vibook.fitting.checks.convergence import UNMIXED, judge_mixing
 from vibook.fitting.checks.cut_tails import cut_tails, first_globals, judge_cut
 from vibook.fitting.checks.multimodality import Mode, Search, every_mode, has_steps, missed_modes
 from vibook.fitting.checks.tails import improper_tails, missed_tails
-from vibook.fitting.posterior import OWN, Posterior
+from vibook.fitting.posterior import OWN, Posterior, Tuning
 from vibook.targets.density.evaluator import Evaluator
 from vibook.targets.density.reference import Reference
 from vibook.targets.density.tail_probe import probe_tails
 
-type Way = Callable[[int], Posterior | None]
-"""From a number of draws to at least so many. None if this way cannot give them."""
+type Way = Callable[..., Posterior | None]
+"""From a number of draws to at least so many. None if this way cannot give them.
+
+If its draws came with a ``tuned``, it takes that too.
+"""
 
 
 @checkpointed
-def attempt(way: Way, draws: int) -> Posterior | None:
+def attempt(way: Way, draws: int, tuned: Tuning | None = None) -> Posterior | None:
     try:
-        return way(draws)
+        return way(draws, tuned=tuned) if tuned else way(draws)
     except TooSlow:
         return None
 
@@ -65,9 +69,9 @@ def ways(
     structure, layout, modes = reference.structure, density.target.layout, search.modes
     folding = Folding.of(reference, density, guide) if modes and symmetries else None
 
-    def from_the_guide(draws: int, brief: bool = False) -> Posterior:
+    def from_the_guide(draws: int, **settings: Any) -> Posterior:
         others = [mode.guide for mode in modes]
-        posterior = correct(density, guide, rng, draws, sampler, modes=others, brief=brief)
+        posterior = correct(density, guide, rng, draws, sampler, modes=others, **settings)
         if posterior.source != OWN:
             doubtful = [mode for at, mode in enumerate(modes) if at not in posterior.reached]
             posterior.faults[:0] = missed_modes(doubtful, guide, posterior.offsets, layout)
@@ -130,12 +134,12 @@ def _in_one_labelling(
     folding: Folding,
     rng: np.random.Generator,
     draws: int,
-    brief: bool = False,
+    **settings: Any,
 ) -> Posterior:
     """Chains may switch labels or not, so they are judged with their labels aligned."""
     (guide, _), layout = modes[0], density.target.layout
     others = [mode.guide for mode in modes[1:]]
-    posterior = correct(density, guide, rng, draws, modes=others, brief=brief, patient=True)
+    posterior = correct(density, guide, rng, draws, modes=others, patient=True, **settings)
     points = guide.mean + posterior.offsets
     aligned, share = folding.aligned(points)
     if any(fault.problem == UNMIXED for fault in posterior.faults):
