@@ -34,7 +34,8 @@ class DenseFactor:
     def __init__(self, precision: np.ndarray) -> None:
         self._lower, failed = lapack.dpotrf(precision, lower=True)
         if failed:
-            scale = np.sqrt(np.abs(np.outer(*[precision.diagonal()] * 2))) + 1e-300
+            sizes = np.sqrt(np.abs(precision.diagonal()) + 1e-15 * np.abs(precision).max() + 1e-100)
+            scale = np.outer(sizes, sizes)
             mended = scale * map_eigenvalues(precision / scale, lambda w: np.abs(w) + 1e-9)
             self._lower = lapack.dpotrf(mended, lower=True)[0]
         self.log_det = float(np.log(self._lower.diagonal()).sum())

@@ -43,7 +43,8 @@ def least_cost(density: Evaluator, draws: int, factor: int = 0, given: int = 1) 
     each = (
         _FACTORS * factor + limits.MOST_TRIES + min(limits.LARGE_WORK / density.cost, limits.BATCH)
     )
-    return (3 + given) / 2 * draws * each if density.has_hessian else np.inf
+    possible = density.has_hessian and density.dim * limits.LEAST_SAMPLE < 4 * limits.CHUNK
+    return (3 + given) / 2 * draws * each if possible else np.inf
 
 
 @checkpointed
@@ -51,7 +52,16 @@ def sample_in_one_block(
     density: Evaluator, guide: Normal, rng: np.random.Generator, draws: int, offer: Offer
 ) -> tuple[Posterior | None, float]:
     """Draws with no fault; or else the forecast for HMC at which to try again."""
-    stage("looking for latent Gaussian structure")
+    stage("looking for a latent Gaussian field")
+    try:
+        return _sample(density, guide, rng, draws, offer)
+    except np.linalg.LinAlgError:  # the draws of some hyperparameter have no spread
+        return None, np.inf
+
+
+def _sample(
+    density: Evaluator, guide: Normal, rng: np.random.Generator, draws: int, offer: Offer
+) -> tuple[Posterior | None, float]:
     if not (laplace := _laplace(density, guide, offer.seen, rng)):
         return None, np.inf
     cost = least_cost(density, draws, laplace.curvature.gradients, len(laplace.given))

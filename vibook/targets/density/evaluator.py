@@ -88,9 +88,9 @@ class Evaluator:
     @property
     def has_hessian(self) -> bool:
         """Whether the host can have second derivatives: of one plain program, on all the rows."""
-        placed = self._placed
-        special = placed.differentiated or placed.program.calls_python
-        return not (special or self.parts or self._stand_in or self.placement.resident)
+        opaque = self._placed.differentiated or self._placed.program.calls_python
+        elsewhere = self.placement.resident or len(self.placement.devices) > 1
+        return not (opaque or elsewhere or self.parts or self._stand_in)
 
     @contextmanager
     def replaced_by(self, quadratic: Quadratic) -> Iterator[None]:

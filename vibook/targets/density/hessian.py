@@ -120,10 +120,8 @@ def find_curvature(
     if sparsity.colours.max() * len(free) > CHUNK:
         return dense
     free = free[sparsity.order]
-    missing = SparseCurvature(products, free, sparsity, np.empty((0, len(free)))).left_out(
-        point, rng
-    )
-    _, sizes, rows = np.linalg.svd(np.nan_to_num(missing), full_matrices=False)
+    sparse = SparseCurvature(products, free, sparsity, np.empty((0, len(free))))
+    _, sizes, rows = np.linalg.svd(np.nan_to_num(sparse.left_out(point, rng)), full_matrices=False)
     if sizes[-1] > 1e-10:
         return dense
     sparse = SparseCurvature(products, free, sparsity, rows[sizes > 1e-10])
@@ -131,12 +129,12 @@ def find_curvature(
 
 
 def _nonzero(products: Products, point: np.ndarray, free: np.ndarray) -> csr_array | None:
-    """With the totals held fixed. None if there are too many entries to hold."""
+    """With the totals held fixed. None if there are too many entries for it to be sparse."""
     parts, entries = [], 0
     for chosen in np.array_split(free, -(-len(free) // products.at_once)):
         units = _spread(np.eye(len(chosen)), chosen, len(point))
         parts.append(csr_array(products(point, units, 0)[:, free] != 0))
-        if (entries := entries + parts[-1].nnz) > CHUNK:
+        if (entries := entries + parts[-1].nnz) > min(CHUNK, len(free) ** 2 / 4):
             return None
     return vstack(parts)
 
