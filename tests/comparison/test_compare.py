@@ -12,6 +12,7 @@ from bs4 import BeautifulSoup
 import vibook
 from vibook.comparison import Comparison, api
 from vibook.fitting import Fault, Verdict
+from vibook.methods import DADVI
 
 RHO = 0.9
 ODD_NAME = "<script>a/$b^$</script>"
@@ -126,6 +127,7 @@ def test_a_method_that_fails_is_reported_beside_the_others(report, monkeypatch):
     ("options", "message"),
     [
         ({"methods": ["auto", "mean-field"]}, "Unknown method 'mean-field'"),
+        ({"methods": [DADVI]}, "not the class DADVI"),
         ({"methods": []}, "at least one method"),
         ({"method": "auto"}, r"takes methods=\[\.\.\.\]"),
     ],

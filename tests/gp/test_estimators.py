@@ -120,3 +120,22 @@ def test_ten_times_the_rows_take_no_more_than_their_share(monkeypatch):
         tracemalloc.stop()
     assert costs[1][0] < 4 * costs[0][0]
     assert costs[1][1] < 200_000 * 32 * 8 / 3  # a third of what all the features would take
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_masked_values_are_not_read_as_data(kind):
+    y, model = KINDS[kind], kind(inducing=4).fit(X, KINDS[kind])
+    hidden_x, hidden_y = np.ma.masked_equal(X, X[3, 1]), np.ma.array(y, mask=np.arange(60) == 5)
+    for call in (model.log_likelihood, kind().fit):
+        with pytest.raises(ValueError, match=r"X holds masked values \(first: row 3"):
+            call(hidden_x, y)
+        with pytest.raises(ValueError, match=r"y holds masked values \(first: row 5"):
+            call(X, hidden_y)
+
+
+def test_inducing_points_need_the_columns_in_order():
+    table = pd.DataFrame(X, columns=["a", "b"])
+    model = SparseGPRegressor(inducing=table[:4]).fit(table, Y)
+    np.testing.assert_allclose(model.inducing_points_, X[:4])
+    with pytest.raises(ValueError, match="inducing has the columns"):
+        SparseGPRegressor(inducing=table[["b", "a"]][:4]).fit(table, Y)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from vibook.conjugate.estimator import ConjugateEstimator
 from vibook.conjugate.streams import Head, is_stream, regroup
 from vibook.conjugate.topic_model import TopicModel
+from vibook.core.masks import require_unmasked
 from vibook.exponential import Dirichlet, elbo
 
 SETTLING_ROUNDS = 30
@@ -67,6 +68,7 @@ class FittedTopics(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ConjugateE
             yield counts, model, local.bound
 
     def _counts(self, X: Any, reset: bool) -> csr_array:
+        require_unmasked(X=X)
         checked = validate_data(self, X, accept_sparse="csr", dtype="numeric", reset=reset)
         counts = csr_array(checked, dtype=np.float64, copy=True)  # SciPy tidies in place
         counts.eliminate_zeros()

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from vibook.conjugate import quadratics
 from vibook.conjugate.estimator import ConjugateEstimator
 from vibook.conjugate.mixture_prior import DataSummary, Units
+from vibook.core.masks import require_unmasked
 from vibook.exponential.gaussian import LOG_2PI
 
 
@@ -58,6 +59,7 @@ class Mixture(
 
     def _table(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "weights_")
+        require_unmasked(X=X)
         return validate_data(self, X, dtype=np.float64, reset=False)
 
     def _rows(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -76,6 +78,7 @@ class Mixture(
 
     def _summarise(self, X: ArrayLike, reduce: bool = True) -> tuple[np.ndarray, DataSummary]:
         self._check_settings()
+        require_unmasked(X=X)
         table = validate_data(self, X, dtype=np.float64)
         self._require_rows(len(table))
         return table, DataSummary(table, self.n_components, reduce)

@@ -7,9 +7,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
+from vibook.core.masks import require_unmasked
+
 
 def one_each(y: Any, rows: int) -> np.ndarray:
     """``y`` as a vector with an entry for each row."""
+    require_unmasked(y=y)
     values = column_or_1d(y)
     if len(values) != rows:
         raise ValueError(f"x has {rows} rows and y has {len(values)}: they must match.")

@@ -88,6 +88,8 @@ def resolve_method(method: str | Method) -> Method | None:
         return None
     if method == "natural":
         return Natural()
+    if isinstance(method, type):
+        raise TypeError(f"method must be a name or an instance, not the class {method.__name__}.")
     if isinstance(method, Method):
         return method
     from vibook.methods import NAMED  # only now: the default fit needs none of it

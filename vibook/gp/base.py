@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from vibook import storage
+from vibook.core.masks import require_unmasked
 from vibook.core.process import single_threaded_blas
 from vibook.core.randomness import generator
 from vibook.deep.inputs import as_rows, require_amounts, require_choice, require_counts
@@ -87,6 +88,7 @@ class SparseGP(BaseEstimator):
     def _training_rows(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
         self.__dict__.pop("elbo_", None)  # a fit that fails must not leave half of the last one
         self._check_settings()
+        require_unmasked(X=X, y=y)
         return validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2, **checks)
 
     def _start(
@@ -106,6 +108,11 @@ class SparseGP(BaseEstimator):
                 )
             lengthscale = given / scale
         if np.iterable(self.inducing):
+            names = [*getattr(self, "feature_names_in_", ())]
+            if names and (columns := [*getattr(self.inducing, "columns", names)]) != names:
+                raise ValueError(
+                    f"inducing has the columns {columns}, and needs those of X, {names}."
+                )
             points, stay = (as_rows(self.inducing, "inducing", (d,)) - shift) / scale, True
         else:
             points, stay = spread_out(x, self.inducing, rng)
@@ -160,6 +167,7 @@ class SparseGP(BaseEstimator):
 
     def _standard(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        require_unmasked(X=X)
         rows = validate_data(self, X, dtype=np.float64, reset=False)
         return (rows - self._x_units.shift) / self._x_units.scale
 

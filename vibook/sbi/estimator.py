@@ -132,6 +132,6 @@ def rows_of(parameters: Any, space: Space) -> dict[str, np.ndarray]:
         if rows in ((), (0,)) or each.shape != (*rows, *space.supports[name].shape):
             raise ValueError(
                 f"parameters[{name!r}] has shape {each.shape}. It needs as many rows as the "
-                f"others, each of shape {space.supports[name].shape}."
+                f"others, each of shape {space.supports[name].shape}. For one point, pass [value]."
             )
     return values
