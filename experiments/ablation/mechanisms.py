@@ -76,7 +76,10 @@ MECHANISMS = {
     ),
     "Low-rank layer": Mechanism(hmc_schedule, "learn_low_rank", _nothing),
     "One block for a latent Gaussian field": Mechanism(
-        hmc_schedule, "sample_in_one_block", lambda *_: (None, np.inf), lambda found, *_: found[0]
+        hmc_schedule,
+        "sample_in_one_block",
+        lambda density, *_: (None, np.inf, np.empty((0, density.dim))),
+        lambda found, *_: found[0],
     ),
     "Delayed rejection": Mechanism(hmc, "when", lambda *given: given[2], lambda _, due, *__: due),
 }

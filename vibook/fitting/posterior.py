@@ -26,7 +26,7 @@ DIRECT = "exact, drawn from the prior"
 STOPPED_GUIDE = "the guide's own draws, unchecked"
 STOPPED_CHAINS = "partly corrected, and unchecked"
 
-type Tuning = tuple[Points, Points, float, int, int, float]
+type Tuning = tuple[Points, Points, float, int, int, float, Points]
 """How an attempt at HMC sets out: see ``hmc_schedule``."""
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from vibook.fitting.auto.importance import ImportanceSample, reweight
 from vibook.fitting.auto.surrogate import sample_by_surrogate
 from vibook.fitting.best_so_far import offer_posterior
 from vibook.fitting.checks.tails import improper_tails, missed_tails
-from vibook.fitting.posterior import OWN, Posterior, Tuning, draw_offsets
+from vibook.fitting.posterior import OWN, Posterior, draw_offsets
 from vibook.targets.density.evaluator import Evaluator
 from vibook.targets.density.tail_probe import probe_tails
 
@@ -30,15 +31,13 @@ def correct(
     sampler: Sampler | None = None,
     *,
     modes: Sequence[Normal] = (),
-    brief: bool = False,
-    patient: bool = False,
     precision: int = 0,
-    tuned: Tuning | None = None,
+    **settings: Any,
 ) -> Posterior:
     """By importance weights where they suffice, and otherwise by HMC or the given ``sampler``.
 
-    Other ``modes`` rule the weights out, and ``brief`` long chains. The evidence rests on at least
-    ``precision`` draws. ``patient`` chains do not give up early, and ``tuned`` ones go on.
+    Other ``modes`` rule the weights out. The evidence rests on at least ``precision`` draws.
+    The ``settings`` are HMC's.
     """
     # Walk out along the tails, which importance weights would never see.
     stage("checking the Gaussian")
@@ -48,8 +47,7 @@ def correct(
         posterior = Posterior(OWN, draw_offsets(guide, draws, rng), [], faults)
     else:
         reweighted = None if sampler or modes or tails.heavy else reweight(weighted, draws)
-        hmc = partial(sample_by_hmc, heavy_tails=tails.polynomial, modes=modes, tuned=tuned)
-        hmc = partial(hmc, brief=brief, patient=patient)
+        hmc = partial(sample_by_hmc, heavy_tails=tails.polynomial, modes=modes, **settings)
         if not sampler:  # a Gaussian likelihood would hide a heavy tail
             sampler = hmc if tails.polynomial else partial(sample_by_surrogate, hmc, modes=modes)
         posterior = reweighted or sampler(density, guide, rng, draws)

@@ -16,7 +16,7 @@ from vibook.core.normal import Normal
 from vibook.core.progress import stage
 from vibook.diagnostics.chains import Mixing, rough_ess
 from vibook.fitting.auto.initialise import pulled_in
-from vibook.fitting.auto.latent_gaussian import Offer, least_cost, sample_in_one_block
+from vibook.fitting.auto.latent_gaussian import Offer, least_cost, missed_peaks, sample_in_one_block
 from vibook.fitting.auto.long_run import WARMING, Kernel, conclude, run_chains, wanted_ess
 from vibook.fitting.auto.record import Record
 from vibook.fitting.best_so_far import offer_chains
@@ -66,10 +66,12 @@ def sample_by_hmc(
     brief: bool = False,
     patient: bool = False,
     tuned: Tuning | None = None,
+    in_one_block: bool = False,
 ) -> Posterior:
     """Each failed attempt's draws teach the next one's transport.
 
     A ``brief`` run has a small part of the budget. It raises ``TooSlow`` if that cannot suffice.
+    So does one that must be ``in_one_block``, if it cannot.
     A ``patient`` one spends its budget even if its chains seem not to mix.
     An earlier run's ``tuned`` spares this one its failed attempts.
     """
@@ -86,19 +88,22 @@ def sample_by_hmc(
 
     def by_structure(forecast: float) -> Posterior | None:
         """If that would beat HMC's ``forecast``, in gradients. It has a budget of its own."""
-        nonlocal rival, limit
-        if brief or forecast <= rival:
+        nonlocal rival, peaks, limit
+        # Only Laplace's method can search a dense field's hyperparameters for other modes.
+        first = rival <= least_cost(density, draws) < np.inf
+        dense = guide.root.pattern.shared == guide.dim > limits.SEVERAL
+        if brief or (forecast <= rival and not (first and dense)):
             return None
         before, points = density.gradients, seen.reshape(-1, guide.dim)
-        offer = Offer(
-            points, heavy_tails, modes, forecast if rival else np.inf, allowed * density.budgets
-        )
-        found, rival = sample_in_one_block(density, guide, rng, draws, offer)
+        forecast = forecast if rival else np.inf
+        offer = Offer(points, heavy_tails, modes, forecast, allowed * density.budgets, first)
+        found, rival, peaks = sample_in_one_block(density, guide, rng, draws, offer)
         limit += density.gradients - before
-        return found and replace(found, tuned=(*outset[:-1], 0.0))
+        return found and replace(found, tuned=(*outset[:-2], 0.0, peaks))
 
     # An attempt starts from the draws seen, the chains' ends, and a step size. It also knows how
-    # many attempts have failed in each way, and what the rival sampler would cost: 0 if it won.
+    # many attempts have failed in each way, what the rival sampler would cost (0 to insist on it),
+    # and any peaks that the rival found.
     stage(WARMING)
     checkpoint = Checkpoint("outset")
     if (outset := checkpoint.restored(tuned)) is None:
@@ -106,11 +111,10 @@ def sample_by_hmc(
         for _ in range(2):
             warm_up.add(state := adapted(state, limits.ACCEPTANCE[0]))
         seen = guide.mean + _spaced(warm_up.offsets[:, limits.ROUND // 4 :])
-        checkpoint.save(
-            outset := (seen, _ends(state), state.step_size, 0, 0, least_cost(density, draws))
-        )
+        rival = 0.0 if in_one_block else least_cost(density, draws)
+        checkpoint.save(outset := (seen, _ends(state), state.step_size, 0, 0, rival, seen[0, :0]))
     while True:
-        seen, ends, step_size, diverged, slow, rival = outset
+        seen, ends, step_size, diverged, slow, rival, peaks = outset
         stage(WARMING)
         offer_chains(density, partial(np.subtract, seen, guide.mean))
         state = _relearn(density, guide, seen, ends, step_size, rng)
@@ -121,6 +125,8 @@ def sample_by_hmc(
         state = state._replace(length=length)
         if found := by_structure(2 * draws * state.steps):  # it may be plain before any path is run
             return found
+        if in_one_block:
+            raise TooSlow
         state = adapted(state, limits.ACCEPTANCE[diverged])
         if found := by_structure(2 * draws * state.gradients / (density.batch * limits.ROUND)):
             return found
@@ -153,16 +159,20 @@ def sample_by_hmc(
             posterior = conclude(density, record, mixed, brief and spent)
             if mixed.ess.min() < limits.LEAST_ESS and not spent:
                 posterior.evidence.append(_GAVE_UP)
-            posterior.faults += judge_cut(cut, density.target.layout)
+            layout = density.target.layout
+            posterior.faults += judge_cut(cut, layout)
+            posterior.faults += missed_peaks(peaks, guide, posterior.offsets, layout)
             if posterior.faults:
                 return by_structure(np.inf) or posterior
-            return replace(posterior, tuned=(seen, ends, state.step_size, diverged, slow, rival))
+            return replace(
+                posterior, tuned=(seen, ends, state.step_size, diverged, slow, rival, peaks)
+            )
         too_coarse = may_retry[0] and record.diverged > limits.NEGLIGIBLE_MASS
         diverged, slow = diverged + too_coarse, slow + (not too_coarse)
         runs = wanted_ess(draws) / max(rough_ess(record.offsets), 1)
         if found := by_structure(runs * (density.gradients - began)):
             return found
-        checkpoint.save(outset := (seen, ends, state.step_size, diverged, slow, rival))
+        checkpoint.save(outset := (seen, ends, state.step_size, diverged, slow, rival, peaks))
 
 
 def _round(plan: Plan, state: State) -> State:

@@ -25,9 +25,20 @@ def hyperparameters(density: Evaluator, guide: Normal, rng: np.random.Generator)
     end = max((slot.span.stop for slot in layout.slots if slot.length <= MOST_TRIES), default=0)
     if short := [*range(len(first), min(end, room))]:
         first += compress(short, _changes(density, guide, first + short, short, rng) > _FELT)
-    changes = _changes(density, guide, first, first, rng)
+    # Non-centring can hide a scale's effect near the guide, so a bounded site needs to show little.
+    changes = _changes(density, guide, first, first, rng) * (
+        1 + 9 * _bounded(density, guide)[first]
+    )
     count = np.clip(np.sum(changes > _FELT), 1, MOST_TRIES)
     return sorted(first[at] for at in np.argsort(-changes)[:count])
+
+
+def _bounded(density: Evaluator, guide: Normal) -> np.ndarray:
+    """For each coordinate, whether its site's value is something other than the coordinate."""
+    sites, bounded = density.readout(guide.mean[None]).sites, np.zeros(guide.dim, bool)
+    for slot in {*density.target.layout.slots} - {*density.target.noncentred_slots}:
+        bounded[slot.span] = not np.array_equal(sites[slot.name][0], slot.read(guide.mean))
+    return bounded
 
 
 def _changes(

@@ -7,20 +7,71 @@ It is explored by adaptive multiple importance sampling (Cornuet et al., 2012).
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 
 from vibook.algorithms.mcmc.proposal import Proposal
 from vibook.core.arrowhead import Points
 from vibook.core.checkpoints import checkpointed
 from vibook.core.normal import Values
-from vibook.core.thresholds import BATCH, LEAST_SAMPLE, MOST_CUT, MOST_TRIES, NEGLIGIBLE_NATS
+from vibook.core.thresholds import (
+    BATCH,
+    BULK,
+    ELBO_NOISE,
+    LEAST_SAMPLE,
+    MOST_CUT,
+    MOST_TRIES,
+    NEGLIGIBLE_NATS,
+    SCAN_WORK,
+)
 from vibook.transports.laplace import Conditionals, Laplace
 
 _AT_ONCE = 4 * BATCH
 
 
 @checkpointed
+def find_peaks(laplace: Laplace, rng: np.random.Generator) -> Points:
+    """The values of g at the nearest peak, and then at any others of some height.
+
+    A climb in the joint density cannot find those, such as a Gaussian process's second length
+    scale: it is drawn into the funnel's neck.
+    """
+    g = laplace.known[:, laplace.given]
+    peaks = _peak(laplace, g.mean(0), sd := g.std(0))[None]
+
+    def heights(g: Points) -> Values:
+        return np.where((at := laplace(g)).settled, _log_marginal(laplace, at), np.nan)
+
+    def apart(g: Points, own: Values) -> np.ndarray:
+        """Whether a valley lies between each point and every known peak. NaN is no valley."""
+        between = [[heights(g + t * (peak - g)) for t in (1 / 3, 2 / 3)] for peak in peaks]
+        return (np.fmin.reduce(between, 1) < np.minimum(own, tops[:, None]) - ELBO_NOISE).all(0)
+
+    if np.isnan(tops := heights(peaks)).all():
+        return peaks
+    # Each coordinate stays about where it is, or goes anywhere within a factor of 30.
+    each = 4 * laplace.curvature.gradients * laplace.curvature.density.cost
+    shape = int(np.clip(SCAN_WORK / each / _AT_ONCE, 2, BATCH)) * _AT_ONCE, len(sd)
+    moves = rng.uniform(-BULK, BULK, shape)
+    moves *= np.where(rng.random(shape) < 1 / len(sd) ** 0.5, 1, np.fmin(sd, 1))
+    starts = peaks + moves * np.fmax(sd, 1)
+    found = np.concatenate([*map(heights, np.split(starts, len(starts) // _AT_ONCE))])
+    # A start in a basin of its own is far from any better one (Preuss, 2010).
+    to_better = np.where(found > found[:, None], cdist(moves, moves), np.inf).min(1)
+    best = np.flatnonzero(found > tops[0] - 4 * NEGLIGIBLE_NATS)
+    best = best[np.argsort(-to_better[best])[:BATCH]]
+    best = best[np.argsort(-found[best])]
+    for _ in range(MOST_TRIES // 2):
+        if not (len(best) and len(best := best[apart(starts[best], found[best])])):
+            break
+        top, best = heights(end := _peak(laplace, starts[best[0]], sd)[None]), best[1:]
+        if top[0] > tops.max() + np.log(MOST_CUT) and apart(end, top)[0]:
+            peaks, tops = np.vstack([peaks, end]), np.append(tops, top)
+    return peaks
+
+
+@checkpointed
 def explore(
-    laplace: Laplace, rng: np.random.Generator, limit: float
+    laplace: Laplace, peaks: Points, rng: np.random.Generator, limit: float
 ) -> tuple[Points, Points] | None:
     """Modes at many values of g, and draws of g.
 
@@ -29,7 +80,7 @@ def explore(
     """
     density, given = laplace.curvature.density, laplace.given
     g = laplace.known[:, given]
-    g += _peak(laplace, g.mean(0), g.std(0)) - g.mean(0)
+    g = np.vstack(peaks[:, None] + g - g.mean(0))
     weights, proposals = np.full(len(g), 1 / len(g)), []
     modes, heights, settled = np.empty((0, density.dim)), np.empty(0), np.empty(0, bool)
     for _ in range(2 * MOST_TRIES):

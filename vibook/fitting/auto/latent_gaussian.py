@@ -1,6 +1,7 @@
 """Sample a latent Gaussian model under Laplace's transport, where that costs less than HMC."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,13 +16,15 @@ from vibook.core.checkpoints import checkpointed
 from vibook.core.normal import Normal, standard_normal
 from vibook.core.progress import stage
 from vibook.fitting.auto.hyperparameters import hyperparameters
-from vibook.fitting.auto.laplace_marginal import explore
+from vibook.fitting.auto.laplace_marginal import explore, find_peaks
 from vibook.fitting.auto.long_run import WARMING, Kernel, conclude, run_chains
 from vibook.fitting.auto.record import Record
 from vibook.fitting.posterior import Posterior
+from vibook.fitting.verdict import Fault
 from vibook.targets.density.evaluator import Evaluator
 from vibook.targets.density.hessian import find_curvature
 from vibook.targets.errors import RAISED
+from vibook.targets.model.layout import Layout
 from vibook.transports.base import Compose
 from vibook.transports.laplace import Laplace
 
@@ -36,6 +39,7 @@ class Offer(NamedTuple):
     modes: Sequence[Normal]  # other Gaussians, which may be mere slices of one funnel
     forecast: float
     budget: float
+    first: bool  # offer, on which other modes are sought whatever the forecast
 
 
 def least_cost(density: Evaluator, draws: int, factor: int = 0, given: int = 1) -> float:
@@ -50,32 +54,55 @@ def least_cost(density: Evaluator, draws: int, factor: int = 0, given: int = 1) 
 @checkpointed
 def sample_in_one_block(
     density: Evaluator, guide: Normal, rng: np.random.Generator, draws: int, offer: Offer
-) -> tuple[Posterior | None, float]:
-    """Draws with no fault; or else the forecast for HMC at which to try again."""
+) -> tuple[Posterior | None, float, Points]:
+    """Draws with no fault, or None; the forecast for HMC at which to try again; and the peaks.
+
+    Those are the hyperparameters' if they have several, with NaN in the field.
+    """
     stage("looking for a latent Gaussian field")
-    try:
-        return _sample(density, guide, rng, draws, offer)
-    except np.linalg.LinAlgError:  # the draws of some hyperparameter have no spread
-        return None, np.inf
+    found, several = None, np.empty((0, guide.dim))
+    with suppress(np.linalg.LinAlgError):  # the draws of some hyperparameter have no spread
+        if laplace := _laplace(density, guide, offer.seen, rng):
+            given = laplace.given
+            cost = least_cost(density, draws, laplace.curvature.gradients, len(given))
+            if cost > offer.forecast and not offer.first:
+                return None, cost, several
+            if len(peaks := find_peaks(laplace, rng)) > 1:  # HMC would keep to one
+                several = np.full((len(peaks), guide.dim), np.nan)
+                several[:, given] = peaks
+            elif cost > offer.forecast:
+                return None, cost, several
+            found = _sample(laplace, peaks, guide, rng, draws, offer, cost)
+    return found, np.inf, several
+
+
+def missed_peaks(peaks: Points, guide: Normal, offsets: Points, layout: Layout) -> list[Fault]:
+    """A fault if another sampler's draws stop short of one."""
+    beyond = (peaks < guide.mean + offsets.min(0)) | (peaks > guide.mean + offsets.max(0))
+    sites = tuple(layout.sites_at(np.flatnonzero(beyond.any(0))))
+    problem = "The posterior has another mode, which the draws leave out."
+    return [Fault(sites, problem, "Narrow those sites' priors.")] if sites else []
 
 
 def _sample(
-    density: Evaluator, guide: Normal, rng: np.random.Generator, draws: int, offer: Offer
-) -> tuple[Posterior | None, float]:
-    if not (laplace := _laplace(density, guide, offer.seen, rng)):
-        return None, np.inf
-    cost = least_cost(density, draws, laplace.curvature.gradients, len(laplace.given))
-    if cost > offer.forecast:
-        return None, cost
+    laplace: Laplace,
+    peaks: Points,
+    guide: Normal,
+    rng: np.random.Generator,
+    draws: int,
+    offer: Offer,
+    cost: float,
+) -> Posterior | None:
+    density = laplace.curvature.density
     limit = density.gradients + max(offer.budget, 2 * cost)
-    if not (explored := explore(laplace, rng, density.gradients + cost / 4)):
-        return None, np.inf
+    if not (explored := explore(laplace, peaks, rng, density.gradients + cost / 4)):
+        return None
     laplace, centres = laplace._replace(known=explored[0]), explored[1]
     if _has_heavy_tail(laplace, centres[:1], offer.heavy_tails):
-        return None, np.inf
+        return None
 
     stage(WARMING)
-    centres = np.vstack([centres, *(mode.mean[laplace.given] for mode in offer.modes)])
+    centres = np.vstack([centres, *peaks, *(mode.mean[laplace.given] for mode in offer.modes)])
     state = _state(density, *_warm_up(laplace, centres, guide, offer.seen, rng))
     record, plan = Record(guide, density.batch, draws), Plan(density, rng, 0)
     extra = _FACTORS * laplace.curvature.gradients + limits.MOST_TRIES / 2
@@ -89,7 +116,8 @@ def _sample(
     posterior.reached = [
         at for at, mode in enumerate(offer.modes) if reaches(laplace, proposal, state, mode.mean)
     ]
-    return None if posterior.faults else posterior, np.inf
+    reached = all(reaches(laplace, proposal, state, mode) for mode in laplace(peaks).modes[1:])
+    return posterior if reached and not posterior.faults else None
 
 
 def _laplace(

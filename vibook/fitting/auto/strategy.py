@@ -9,11 +9,12 @@ import numpy as np
 
 from vibook.core.checkpoints import checkpointed
 from vibook.core.normal import Normal
-from vibook.core.thresholds import ELBO_NOISE, MOST_MODES
+from vibook.core.thresholds import ELBO_NOISE, FEW, MOST_MODES
 from vibook.diagnostics.chains import mixing
 from vibook.fitting.auto.correction import Sampler, correct
 from vibook.fitting.auto.folding import Folding
 from vibook.fitting.auto.hmc_schedule import TooSlow
+from vibook.fitting.auto.latent_gaussian import least_cost
 from vibook.fitting.auto.own_modes import sample_own_modes
 from vibook.fitting.auto.strata import sample_modes
 from vibook.fitting.auto.tempering import can_temper, sample_by_tempering
@@ -119,6 +120,9 @@ def ways(
         if distinct:
             chains = partial(_in_one_labelling, density, distinct, folding, rng)
     yield partial(chains, brief=(brief := small and bool(modes)))
+    # A funnel's slices pass for modes. Jumps in the scales can show that they are reached.
+    if modes and guide.dim > FEW and not (folding or sampler) and least_cost(density, 1) < np.inf:
+        yield partial(from_the_guide, in_one_block=True)
     few = modes and 0 < len(distinct) * copies <= MOST_MODES and not (sampler or search.faults)
     if few and (every := every_mode(structure, density, [Mode(guide, 0), *modes], rng)):
         yield partial(by_strata, every)
