@@ -54,6 +54,31 @@ def test_a_level_written_as_a_factor_whose_noise_may_be_zero(matches, on_grid):
     assert IN_ONE_BLOCK in str(fit)
 
 
+def test_both_length_scales_of_a_gaussian_process_are_found():
+    x = np.linspace(0, 10, 40)
+    y = np.sin(0.6 * x) + 0.36 * np.sin(5 * x) + np.random.default_rng(3).normal(0, 0.1, 40)
+
+    def kernel(length, xp):
+        return xp.exp(-(((x[:, None] - x) / length) ** 2) / 2) + 1e-4 * np.eye(40)
+
+    def model():
+        length, noise = sample("length", dist.LogNormal(0, 1)), sample("noise", dist.HalfNormal(1))
+        f = sample("f", dist.MultivariateNormal(0, kernel(length, jnp)))
+        sample("y", dist.Normal(f, noise), obs=y)
+
+    lengths, noises, mass = np.exp(np.linspace(-2, 2, 100)), np.linspace(0.01, 0.8, 80), []
+    for length in lengths:
+        variances, basis = np.linalg.eigh(kernel(length, np))
+        fits = stats.norm.logpdf(y @ basis, 0, np.sqrt(variances + noises[:, None] ** 2)).sum(1)
+        mass.append(np.exp(fits - noises**2 / 2 - np.log(length) ** 2 / 2).sum())
+    short = np.average(lengths < 0.8, weights=mass)
+    assert 0.1 < short < 0.5
+
+    fit = vibook.fit(model)
+    assert fit.reliable, fit
+    assert np.mean(fit.draws["length"] < 0.8) == pytest.approx(short, abs=0.05)
+
+
 def hidden_funnel(z):
     """Eight schools, centred, in one vector so that nothing shows the hierarchy."""
     errors = np.array([15, 10, 16, 11, 9, 11, 10, 18.0])
