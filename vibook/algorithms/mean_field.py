@@ -185,7 +185,8 @@ class MeanFieldClimb:
             nudge[params] = _signs(count, rng) * self._units[params] / 10
             change = now.slope - self._estimate(self._place + nudge, signs).slope
             curvature = np.concatenate([curvature, (100 * change * nudge)[params]])
-        error = np.log(np.maximum(np.nan_to_num(np.abs(curvature), nan=1), floor))
+        magnitude = np.nan_to_num(np.abs(curvature), nan=1)
+        error = np.log(np.maximum(magnitude, floor))
         large = (error > 2) | (error < np.log(FLATTEST))
         self._units[: self._dim] = self._sd_at(self._place)
         self._units[: self._free] *= np.exp(-np.minimum(error, 20) / np.where(large, 2, 4))

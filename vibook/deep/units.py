@@ -104,4 +104,5 @@ def share_a_range(rows: np.ndarray) -> bool:
     if np.sum(spans >= 0.8 * whole) < max(8, len(spans) / 3):
         return False
     narrow = rows[:, spans < 0.2 * whole]
-    return bool(np.all(np.mean(narrow == np.median(narrow, axis=0), axis=0) > 0.9))
+    at_median = narrow == np.median(narrow, axis=0)
+    return bool(np.all(at_median.mean(0) > 0.9))

@@ -38,7 +38,8 @@ class Calibration:
         ranks = self.ranks[site]
         flat, count = ranks.reshape(len(ranks), -1), len(ranks)
         ordered = np.sort([flat, np.abs(2 * flat - 1)], axis=1)
-        distances = np.abs(ordered - (np.arange(count)[:, None] + 0.5) / count).max(1) + 0.5 / count
+        uniform = (np.arange(count)[:, None] + 0.5) / count
+        distances = np.abs(ordered - uniform).max(1) + 0.5 / count
         at = np.unravel_index(distances.max(0).argmax(), ranks.shape[1:])
         p = stats.kstwo.sf(distances.max(), count) * distances.size
         return Scalar(site, tuple(map(int, at))), min(float(p), 1.0)

@@ -27,7 +27,8 @@ def lacks_sd(draws: np.ndarray) -> np.ndarray:
     lacks, flat = np.zeros(draws.shape[1:], bool), draws.reshape(len(draws), -1)
     for index in _far_reaching(flat) if draws.dtype.kind == "f" else ():
         x = flat[:, index].astype(float)
-        logs = np.sort(np.log(np.abs(x - np.median(x))))
+        distances = abs(x - np.median(x))
+        logs = np.sort(np.log(distances))
         outer = logs[-max(len(x) // 100, 2) :]
         lacks.flat[index] = np.mean(outer[1:] - outer[0]) > 0.4 and pareto_khat(logs) > 0.5
     return lacks

@@ -29,7 +29,8 @@ class LinearModel:
         covariance = cho_solve(factor, np.eye(len(prior_sd)))
         mean = covariance @ self.projection / noise_sd**2
         misfit = (self.squares - mean @ self.projection) / noise_sd**2
-        log_volume = np.log(np.diag(factor[0]) * prior_sd).sum() + self.rows * np.log(noise_sd)
+        shrinkage = np.diag(factor[0]) * prior_sd
+        log_volume = np.log(shrinkage).sum() + self.rows * np.log(noise_sd)
         return mean, covariance, -0.5 * (misfit + self.rows * np.log(2 * np.pi)) - log_volume
 
 
@@ -60,7 +61,8 @@ def integrate_scales(
     for site, values in (scales | means).items():
         within = weights @ np.array(variances[site]) if site in sites else 0.0
         exact.mean[site] = weights @ np.array(values)
-        exact.sd[site] = np.sqrt(within + weights @ (np.array(values) - exact.mean[site]) ** 2)
+        between = weights @ (np.array(values) - exact.mean[site]) ** 2
+        exact.sd[site] = np.sqrt(within + between)
     return exact
 
 

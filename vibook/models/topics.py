@@ -29,7 +29,8 @@ def draw_documents(
 def match_topics(planted: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which fitted topic pairs with each planted one, and each pair's total variation distance."""
     fitted = fitted / fitted.sum(1, keepdims=True)
-    distances = np.array([np.abs(fitted - topic).sum(1) / 2 for topic in planted])
+    by_topic = [abs(fitted - topic).sum(1) / 2 for topic in planted]
+    distances = np.array(by_topic)
     rows, partners = linear_sum_assignment(distances)
     return partners, distances[rows, partners]
 

@@ -54,7 +54,8 @@ def _best_warp(column: np.ndarray, one_sided: bool) -> tuple[float, float]:
         offsets = column - centre
         if len(distances := np.abs(offsets[offsets != 0])):
             for width in np.quantile(distances, _SHARES):
-                loss = np.log(np.arcsinh(offsets / width).std() * np.hypot(offsets, width)).mean()
+                stretch = np.arcsinh(offsets / width).std() * np.hypot(offsets, width)
+                loss = np.log(stretch).mean()
                 if loss < least:
                     best, least = (centre, width), loss
     return best

@@ -70,7 +70,9 @@ def divergence(residuals: Points) -> float:
     It is a mean of log(30 + square), so that the tails count in full but no wild draw rules.
     """
     squares = np.vecdot(residuals, residuals)[-(len(residuals) // 3) :]
-    return float(np.nan_to_num(30 * np.expm1(np.log1p(squares / 30).mean()), nan=np.inf) ** 0.5)
+    mean_log = np.log1p(squares / 30).mean()
+    typical = 30 * np.expm1(mean_log)
+    return float(np.nan_to_num(typical, nan=np.inf) ** 0.5)
 
 
 def improves(after: float, before: float) -> bool:

@@ -75,7 +75,8 @@ class Enumerated:
         mass = np.bincount(level, np.exp(self.reference))
         at_most = np.cumsum(mass)
         with np.errstate(divide="ignore"):  # log(Fⁿ − (F − mass)ⁿ), for the reward's CDF F
-            wins = n * np.log(at_most) + np.log(-np.expm1(n * np.log1p(-mass / at_most)))
+            all_below = n * np.log1p(-mass / at_most)
+            wins = n * np.log(at_most) + np.log(-np.expm1(all_below))
         return self.reference + (wins - np.log(mass))[level]
 
     def reward_and_kl(self, policy: LogProbs) -> tuple[float, float]:

@@ -47,7 +47,9 @@ def refit_noncentring(density: Evaluator, guide: Normal, noise: Points) -> tuple
     if not np.isfinite(density(moved(noise))[0].sum() + moved.entropy):
         density.target = before
         return guide, 0.0
-    return moved, float(np.sqrt(np.mean(np.log(new_sd / sd).mean(0) ** 2)))
+    change = np.log(new_sd / sd).mean(0)
+    mean_square = np.mean(change**2)
+    return moved, float(np.sqrt(mean_square))
 
 
 def _follow(pulls: Points, loc: Points, precision: np.ndarray, weights: Points) -> np.ndarray:

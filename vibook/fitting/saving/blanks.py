@@ -98,7 +98,8 @@ def spread(part: Any, new: Any, rng: np.random.Generator) -> Any:
 
 def _rounded(values: Any) -> Any:
     """Upwards to one significant figure, which is all that a file tells of a range."""
-    unit = 10 ** np.floor(np.log10(np.where(values == 0, 1, np.abs(values))))
+    sizes = np.where(values == 0, 1, np.abs(values))
+    unit = 10 ** np.floor(np.log10(sizes))
     return np.ceil(values / unit) * unit
 
 

@@ -82,7 +82,8 @@ class Orientation(NamedTuple):
     def _features(self, draws: Draws) -> np.ndarray:
         """Every place's rows, each site in units that owe nothing to the orientation."""
         parts = (self.columns(draws[name], axis) for name, axis in self.places)
-        return np.concatenate([x / np.sqrt(np.mean(x**2)) for x in parts], axis=1)
+        scaled = [x / np.sqrt((x**2).mean()) for x in parts]
+        return np.concatenate(scaled, axis=1)
 
     def _times(self, matrices: np.ndarray, turns: np.ndarray) -> np.ndarray:
         return matrices @ turns if self.rotates else matrices * turns[:, None]
