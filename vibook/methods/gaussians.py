@@ -126,11 +126,14 @@ def _coarser(plan: Settled, cost: float, dim: int) -> Settled:
 
 def _ended_below_its_start(history: np.ndarray, window: int) -> bool:
     values = history[np.isfinite(history)]
-    return bool(np.median(values[-len(values) // 3 :]) < values[:window].min() - 0.5)
+    late = np.median(values[-len(values) // 3 :])
+    return bool(late < values[:window].min() - 0.5)
 
 
 def _moves(dim: int, width: Any, before: Normal, after: Normal) -> np.ndarray:
     """The change of mean, in units of the posterior's sd, which is ``width`` q's, and of log sd."""
     sd = after.sd[-dim:]
     d_loc = (after.mean - before.mean)[-dim:] / (width * sd)
-    return np.concatenate([d_loc, np.log(sd / before.sd[-dim:])])
+    ratio = sd / before.sd[-dim:]
+    d_log_sd = np.log(ratio)
+    return np.concatenate([d_loc, d_log_sd])

@@ -50,5 +50,6 @@ def completion_score(topics: np.ndarray, held_out: Any, seed: int = 0) -> float:
         )
         theta = 0.1 + theta * (shares @ by_word)
         theta /= theta.sum(1, keepdims=True)
-    log_probability = np.log(np.vecdot(theta[cells.row], of_cells))
+    of_rows = theta[cells.row]
+    log_probability = np.log(np.vecdot(of_rows, of_cells))
     return float(np.average(log_probability, weights=cells.data - shown))

@@ -61,7 +61,8 @@ class Typicality(NamedTuple):
     def excess(self, standard: np.ndarray) -> np.ndarray:
         """How far each value lies beyond its column's usual range, as a share of that range."""
         low, high = self.edges
-        return np.maximum(low - standard, standard - high) / np.maximum(high - low, 1)
+        below, above, span = low - standard, standard - high, high - low
+        return np.maximum(below, above) / np.maximum(span, 1)
 
     def nearest(self, features: np.ndarray, count: int) -> np.ndarray:
         """The held-out simulations that the network finds most like one row."""

@@ -42,7 +42,8 @@ class Warp(NamedTuple):
     def log_det(self, rows: np.ndarray) -> np.ndarray:
         """Of ``standard``, at each row."""
         at = self.width > 0
-        slopes = np.hypot(rows[:, at] - self.centre[at], self.width[at])
+        offsets, width = rows[:, at] - self.centre[at], self.width[at]
+        slopes = np.hypot(offsets, width)
         return -np.log(slopes).sum(1) - self.units.log_volume
 
 

@@ -55,7 +55,7 @@ class Autoencoder(Generative):
         )
         centre = units.standard(rows.mean(0, dtype=float)).ravel()
         bits = name == "bernoulli"
-        variance = np.abs(centre * (1 - centre)).sum() if bits else size
+        variance = abs(centre * (1 - centre)).sum() if bits else size
         length = np.sqrt(variance)
         gain = input_gain(length) if self.encoder is None else 1
         wrapped = Encoder(encoder, centre, np.asarray(gain, np.float32))

@@ -73,7 +73,8 @@ def notebook_html(fit: FitRecord) -> str:
 
 def _described(draws: np.ndarray) -> np.ndarray:
     table = describe(draws)
-    table[1] = np.where(lacks_sd(draws), np.nan, table[1])
+    sd = table[1]
+    table[1] = np.where(lacks_sd(draws), np.nan, sd)
     return table
 
 

@@ -136,7 +136,8 @@ def _refine(
     """Halve each interval whose rise its slopes do not explain. Says if none is left."""
     for _ in range(2 * MOST_TRIES):
         error = np.abs(np.diff(line.heights, axis=0) - line.trapezoids)
-        depth = line.heights.max() - np.maximum(line.heights[:-1], line.heights[1:])
+        left, right = line.heights[:-1], line.heights[1:]
+        depth = line.heights.max() - np.maximum(left, right)
         coarse = np.isfinite(error) & (error > 1 + depth / 4)
         if not coarse.any() or len(line.at) + coarse.sum() > most:
             return line, not coarse.any()
@@ -150,8 +151,10 @@ def _refine(
 def _other_peaks(line: _Line, moved: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """A row for each peak but the mean's: its relative height, coordinate, and two bounds."""
     peaked, columns = line.peaked, np.arange(len(moved))
-    tops = np.maximum(line.heights[:-1], line.heights[1:])
-    gaps = np.maximum(line.at[:-1] - mean, mean - line.at[1:])
+    left, right = line.heights[:-1], line.heights[1:]
+    tops = np.maximum(left, right)
+    above, below = line.at[:-1] - mean, mean - line.at[1:]
+    gaps = np.maximum(above, below)
     own = np.where(peaked, gaps, np.inf).argmin(0)
     peaked[own, columns] = False
     row, column = np.nonzero(peaked)
