@@ -320,6 +320,13 @@ def test_a_terminal_has_one_line_with_the_stage_the_draws_and_the_time_left(monk
     assert re.search(r"sampling by HMC, [\d,]+ effective draws, about [\d:]+ left", shown)
 
 
+@pytest.fixture
+def only_hmc(monkeypatch):
+    """The one-block sampler would take over from failing chains, with a budget of its own."""
+    monkeypatch.setattr(hmc_schedule, "least_cost", lambda density, draws: np.inf)
+
+
+@pytest.mark.usefixtures("only_hmc")
 def test_hopeless_chains_give_up_early_and_can_be_told_to_go_on(monkeypatch):
     early = vibook.fit(double_wells)
     assert "did not mix" in str(early.verdict) and "gave up early" in str(early.verdict)
@@ -331,6 +338,7 @@ def test_hopeless_chains_give_up_early_and_can_be_told_to_go_on(monkeypatch):
     assert not again.reliable and early.gradients + again.gradients > 1.5 * late.gradients
 
 
+@pytest.mark.usefixtures("only_hmc")
 def test_chains_that_spent_their_budget_go_on_with_another(monkeypatch, tmp_path, matches):
     monkeypatch.setattr(thresholds, "PATH_LENGTH", (0.1,))  # so that they mix slowly
     monkeypatch.setattr(strategy, "can_temper", lambda density: False)
