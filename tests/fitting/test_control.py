@@ -328,6 +328,7 @@ def only_hmc(monkeypatch):
 
 @pytest.mark.usefixtures("only_hmc")
 def test_hopeless_chains_give_up_early_and_can_be_told_to_go_on(monkeypatch):
+    monkeypatch.setattr(hmc_schedule, "budget", lambda density: 200_000)
     early = vibook.fit(double_wells)
     assert "did not mix" in str(early.verdict) and "gave up early" in str(early.verdict)
     monkeypatch.setattr(thresholds, "HOPELESS", 0)
