@@ -55,7 +55,9 @@ def unit(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
 
 def _middle_and_reach(ordered: np.ndarray) -> tuple[float, float]:
     # Counting each value once exposes a sentinel even if most rows hold it.
-    distinct = ordered[np.append(True, ordered[1:] > ordered[:-1])]
+    rises = ordered[1:] > ordered[:-1]
+    first = np.append(True, rises)
+    distinct = ordered[first]
     values = distinct if len(distinct) >= MANY_VALUES else ordered
     middle = float(values[len(values) // 2])
     deviations = np.sort(np.abs(values - middle))

@@ -39,7 +39,8 @@ class Padding:
         self._count += _MOST_COLUMNS
         self.open_columns += np.unique(np.extract(is_open, numbers)).tolist()
         if (chosen := is_open & np.isin(numbers, self.beyond)).any():
-            columns[kept:] = np.where(chosen, self._past(columns, end), columns[kept:])
+            moved = np.where(chosen, self._past(columns, end), columns[kept:])
+            columns[kept:] = moved
             if kind in "iu":
                 columns[kept::_WITHIN] = end
         return array
