@@ -27,7 +27,7 @@ exit /b %errorlevel%
 
 :test
 set OPENBLAS_NUM_THREADS=1
-%uv% pytest --numprocesses auto --maxprocesses 8 %rest%
+%uv% pytest --numprocesses auto --maxprocesses 8 --dist worksteal %rest%
 exit /b %errorlevel%
 
 :usage
