@@ -7,6 +7,7 @@ import logging.handlers
 import os
 import shutil
 
+import jax
 import pytest
 
 FALLBACKS = logging.handlers.BufferingHandler(capacity=10**6)
@@ -19,23 +20,24 @@ def pytest_configure(config):
     logger.setLevel(logging.INFO)
     logger.addHandler(FALLBACKS)
     logger.propagate = False
-    if not hasattr(config, "workerinput"):  # workers and subprocesses inherit the environment
-        compile_quickly(getattr(config, "cache", None))
-
-
-def compile_quickly(cache):
-    """Compiling is the tests' largest cost. JAX reads these settings when it is first imported."""
+    # The library's own level, for eager operations, peers and a test's own `jax.jit`.
     if importlib.util.find_spec("jax_plugins") is None:  # a GPU's kernels would be slower
-        # The library's own level, for eager operations, peers and a test's own `jax.jit`.
         flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {flags}".strip()
-    if cache is not None:
-        folder = cache.mkdir("jax")
-        if sum(path.stat().st_size for path in folder.iterdir()) > MOST_CACHED_BYTES:
-            shutil.rmtree(folder)
-        # A hit still counts as a compilation, in JAX's log and for its listeners.
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        if "xla_backend_optimization_level" not in flags:
+            os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {flags}".strip()
+    if hasattr(config, "cache"):
+        keep_compilations(config.cache.mkdir("jax"), may_clear=not hasattr(config, "workerinput"))
+
+
+def keep_compilations(folder, may_clear):
+    """For the next run. A hit still counts as a compilation, in JAX's log and for its listeners.
+
+    This is not set in the environment: processes of one cluster can hang if they share a cache.
+    """
+    if may_clear and sum(path.stat().st_size for path in folder.iterdir()) > MOST_CACHED_BYTES:
+        shutil.rmtree(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def pytest_collection_finish():
