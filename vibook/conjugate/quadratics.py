@@ -34,7 +34,8 @@ class Block:
         x[:], features[-1] = self.rows.T, 1.0
         mirrored = np.sqrt(2) * x
         for i in range(d):
-            np.multiply(x[i], mirrored[i:], out=features[start : start + d - i])
+            row, later, block = x[i], mirrored[i:], features[start : start + d - i]
+            np.multiply(row, later, out=block)
             features[start] *= np.sqrt(0.5) * (1 + JITTER)
             start += d - i
         return features

@@ -63,10 +63,12 @@ def _mixing(draws: np.ndarray) -> Mixing:
     (rhat, ess), (spread_rhat, spread_ess) = map(rhat_and_ess, (scores, sizes))
     ess = np.minimum(ess, spread_ess)
     if heavy.any():  # its outer 1% must not be the work of one chain's one excursion
-        ess[heavy] = np.minimum(
-            ess[heavy], rhat_and_ess(1.0 * (sizes[..., heavy] > np.log(199)))[1]
-        )
-    spread_ess[skewed] = np.minimum(spread_ess[skewed], squares_ess)
+        outer = 1.0 * (sizes[..., heavy] > np.log(199))
+        _, outer_ess = rhat_and_ess(outer)
+        lesser = np.minimum(ess[heavy], outer_ess)
+        ess[heavy] = lesser
+    lesser = np.minimum(spread_ess[skewed], squares_ess)
+    spread_ess[skewed] = lesser
     sd_error = np.sqrt(squares / (4 * spread_ess))
     return Mixing(
         np.nan_to_num(np.maximum(rhat, spread_rhat), nan=np.inf),
@@ -93,7 +95,9 @@ def rhat_and_ess(draws: Float[np.ndarray, "chains n d"]) -> tuple[np.ndarray, np
     for lag in range(0, length - 1, 2):
         covariance = autocovariance(lag, centred) + autocovariance(lag + 1, centred)
         pair = 2 - (2 * within[active] - covariance) / pooled[active]
-        last[active] = np.minimum(last[active], np.maximum(pair, 0))
+        positive = np.maximum(pair, 0)
+        monotone = np.minimum(last[active], positive)
+        last[active] = monotone
         time[active] += 2 * last[active]
         if not (going := last[active] > 0).any():
             break

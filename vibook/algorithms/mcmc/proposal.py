@@ -66,4 +66,5 @@ class Proposal(NamedTuple):
         return self.median + self.spread * np.sinh(t.clip(-_FARTHEST, _FARTHEST))
 
     def _log_slope(self, g: Points) -> Values:
-        return np.log(np.hypot(self.spread, g - self.median)).sum(1)
+        slopes = np.hypot(self.spread, g - self.median)
+        return np.log(slopes).sum(1)

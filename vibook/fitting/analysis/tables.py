@@ -73,8 +73,8 @@ def notebook_html(fit: FitRecord) -> str:
 
 def _described(draws: np.ndarray) -> np.ndarray:
     table = describe(draws)
-    sd = table[1]
-    table[1] = np.where(lacks_sd(draws), np.nan, sd)
+    sd = np.where(lacks_sd(draws), np.nan, table[1])
+    table[1] = sd
     return table
 
 

@@ -73,6 +73,7 @@ def sample_by_hmc(
     allowed = budget(density) * draws / DRAWS / (limits.MOST_TRIES if brief else 1)
     limit = density.gradients + allowed * (1 if brief else density.budgets)
     patient = patient or density.budgets > 1  # the user has asked it to go on
+    rival: float
 
     def adapted(state: State, acceptance: float) -> State:
         plan = Plan(density, rng, np.float64(acceptance))
