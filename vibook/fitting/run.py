@@ -157,6 +157,7 @@ def _run(
             from vibook.fitting.pure.run import pure_vi  # the default fit needs none of it
 
             return pure_vi(pure, reference, density, rng, **options)
+        nuts: dict[str, Any]
         nuts = {"sampler": partial(ground_truth, reference.structure)} if method == "nuts" else {}
         return checked_posterior(reference, density, rng, **options, **nuts)
 

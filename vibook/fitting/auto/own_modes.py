@@ -63,7 +63,8 @@ class Overlaid(Derived):
         scores = rng.random((len(points), len(self._column)))
         moved, chosen = self._moved(points, self._images(points), scores)
         values = self._each_moved(points)[0]
-        rises = np.where(chosen, values[:, 1:] - values[:, :1], 0).sum(1)
+        changes = values[:, 1:] - values[:, :1]
+        rises = np.where(chosen, changes, 0).sum(1)
         return np.allclose(self.whole(moved)[0], values[:, 0] + rises, rtol=1e-9, atol=1e-3)
 
     def _chunks(self, points: Points) -> list[Points]:
@@ -96,8 +97,10 @@ class Overlaid(Derived):
         )
         logs[:, mains:] += values[:, 1:] - values[:, :1] + np.log(self._stretch)
         slopes[:, mains:] *= self._stretch
-        totals = np.logaddexp.reduce(np.where(self._groups, logs[:, None], -np.inf), 2)
-        chances = np.exp(logs - totals[:, self._column])
+        grouped = np.where(self._groups, logs[:, None], -np.inf)
+        totals = np.logaddexp.reduce(grouped, 2)
+        log_chances: np.ndarray = logs - totals[:, self._column]
+        chances = np.exp(log_chances)
         changes = gradients[:, 1:] - gradients[:, :1]
         gradient = gradients[:, 0] + np.einsum("nm,nmd->nd", chances[:, mains:], changes)
         gradient[:, self.varied] += (chances * slopes) @ self._groups.T
