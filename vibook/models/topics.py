@@ -29,7 +29,8 @@ def draw_documents(
 def match_topics(planted: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which fitted topic pairs with each planted one, and each pair's total variation distance."""
     fitted = fitted / fitted.sum(1, keepdims=True)
-    distances = np.array([np.abs(fitted - topic).sum(1) / 2 for topic in planted])
+    by_topic = [abs(fitted - topic).sum(1) / 2 for topic in planted]
+    distances = np.array(by_topic)
     rows, partners = linear_sum_assignment(distances)
     return partners, distances[rows, partners]
 
@@ -49,5 +50,6 @@ def completion_score(topics: np.ndarray, held_out: Any, seed: int = 0) -> float:
         )
         theta = 0.1 + theta * (shares @ by_word)
         theta /= theta.sum(1, keepdims=True)
-    log_probability = np.log(np.vecdot(theta[cells.row], of_cells))
+    of_rows = theta[cells.row]
+    log_probability = np.log(np.vecdot(of_rows, of_cells))
     return float(np.average(log_probability, weights=cells.data - shown))

@@ -42,7 +42,8 @@ class Warp(NamedTuple):
     def log_det(self, rows: np.ndarray) -> np.ndarray:
         """Of ``standard``, at each row."""
         at = self.width > 0
-        slopes = np.hypot(rows[:, at] - self.centre[at], self.width[at])
+        offsets, width = rows[:, at] - self.centre[at], self.width[at]
+        slopes = np.hypot(offsets, width)
         return -np.log(slopes).sum(1) - self.units.log_volume
 
 
@@ -54,7 +55,8 @@ def _best_warp(column: np.ndarray, one_sided: bool) -> tuple[float, float]:
         offsets = column - centre
         if len(distances := np.abs(offsets[offsets != 0])):
             for width in np.quantile(distances, _SHARES):
-                loss = np.log(np.arcsinh(offsets / width).std() * np.hypot(offsets, width)).mean()
+                stretch = np.arcsinh(offsets / width).std() * np.hypot(offsets, width)
+                loss = np.log(stretch).mean()
                 if loss < least:
                     best, least = (centre, width), loss
     return best
