@@ -326,7 +326,6 @@ def only_hmc(monkeypatch):
     monkeypatch.setattr(hmc_schedule, "least_cost", lambda density, draws: np.inf)
 
 
-@pytest.mark.usefixtures("only_hmc")
 def test_hopeless_chains_give_up_early_and_can_be_told_to_go_on(monkeypatch):
     monkeypatch.setattr(hmc_schedule, "budget", lambda density: 200_000)
     early = vibook.fit(double_wells)

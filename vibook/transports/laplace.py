@@ -13,7 +13,7 @@ import numpy as np
 
 from vibook.core.arrowhead import Points
 from vibook.core.cholesky import Factor
-from vibook.core.thresholds import MOST_TRIES
+from vibook.core.thresholds import BULK, MOST_TRIES
 from vibook.targets.density.hessian import Curvature
 from vibook.transports.base import Moved
 
@@ -56,12 +56,21 @@ class Laplace(NamedTuple):
     known: Points  # modes at other values of g, from which Newton's method starts
     usual: Factor  # for where the Hessian is undefined
 
-    @np.errstate(all="ignore")
     def __call__(self, g: Points) -> Conditionals:
+        return self._newton(self._guesses(g))
+
+    def has_other_mode(self, points: Points) -> bool:
+        """Whether a climb from any of these points ends at a mode that is not the transport's."""
+        own, climbed = self(points[:, self.given]), self._newton(points.copy())
+        apart = np.abs(own.inverse(climbed.modes)).max(1) > BULK
+        return bool(np.any(apart & own.settled & climbed.settled))
+
+    @np.errstate(all="ignore")
+    def _newton(self, points: Points) -> Conditionals:
+        """It moves the ``points``."""
         density, free = self.curvature.density, self.curvature.free
-        points = self._guesses(g)
         values, scores = map(np.array, density(points))
-        factors, settled = [self.usual] * len(g), np.zeros(len(g), bool)
+        factors, settled = [self.usual] * len(points), np.zeros(len(points), bool)
         going, steps = np.isfinite(values), np.zeros(points.shape)
         for _ in range(MOST_TRIES):
             for at in np.flatnonzero(going):

@@ -131,7 +131,10 @@ def _laplace(
             return None
     except RAISED:  # JAX has no second derivative of something in the model
         return None
-    return Laplace(curvature, np.array(given), seen[:: len(seen) // limits.LEAST_SAMPLE + 1], usual)
+    known = seen[:: len(seen) // limits.LEAST_SAMPLE + 1]
+    laplace = Laplace(curvature, np.array(given), known, usual)
+    # Its chains would all start at one mode of the field, and so hide that HMC's found several.
+    return None if laplace.has_other_mode(known[:: len(known) // limits.SEVERAL + 1]) else laplace
 
 
 def _has_heavy_tail(laplace: Laplace, g: Points, suspects: set[int]) -> bool:
