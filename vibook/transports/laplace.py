@@ -59,6 +59,10 @@ class Laplace(NamedTuple):
     def __call__(self, g: Points) -> Conditionals:
         return self._newton(self._guesses(g))
 
+    def polished(self, g: Points) -> Conditionals:
+        """With the Hessian taken at the mode itself, so that the determinant is smooth in g."""
+        return self._newton(self(g).modes)
+
     def has_other_mode(self, points: Points) -> bool:
         """Whether a climb from any of these points ends at a mode that is not the transport's."""
         own, climbed = self(points[:, self.given]), self._newton(points.copy())

@@ -5,6 +5,8 @@
 It is explored by adaptive multiple importance sampling (Cornuet et al., 2012).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
@@ -12,6 +14,7 @@ from scipy.spatial.distance import cdist
 from vibook.algorithms.mcmc.proposal import Proposal
 from vibook.core.arrowhead import Points
 from vibook.core.checkpoints import checkpointed
+from vibook.core.compiled import batches
 from vibook.core.normal import Values
 from vibook.core.thresholds import (
     BATCH,
@@ -30,7 +33,7 @@ _AT_ONCE = 4 * BATCH
 
 @checkpointed
 def find_peaks(laplace: Laplace, rng: np.random.Generator) -> Points:
-    """The values of g at the nearest peak, and then at any others of some height.
+    """The values of g at the nearest peak and at any others, less those too low to matter.
 
     A climb in the joint density cannot find those, such as a Gaussian process's second length
     scale: it is drawn into the funnel's neck.
@@ -38,8 +41,8 @@ def find_peaks(laplace: Laplace, rng: np.random.Generator) -> Points:
     g = laplace.known[:, laplace.given]
     peaks = _peak(laplace, g.mean(0), sd := g.std(0))[None]
 
-    def heights(g: Points) -> Values:
-        return np.where((at := laplace(g)).settled, _log_marginal(laplace, at), np.nan)
+    def heights(g: Points, find: Callable[[Points], Conditionals] = laplace.polished) -> Values:
+        return np.where((at := find(g)).settled, _log_marginal(laplace, at), np.nan)
 
     def apart(g: Points, own: Values) -> np.ndarray:
         """Whether a valley lies between each point and every known peak. NaN is no valley."""
@@ -54,7 +57,7 @@ def find_peaks(laplace: Laplace, rng: np.random.Generator) -> Points:
     moves = rng.uniform(-BULK, BULK, shape)
     moves *= np.where(rng.random(shape) < 1 / len(sd) ** 0.5, 1, np.fmin(sd, 1))
     starts = peaks + moves * np.fmax(sd, 1)
-    found = np.concatenate([*map(heights, np.split(starts, len(starts) // _AT_ONCE))])
+    found = np.concatenate([heights(part, laplace) for part in batches(starts, _AT_ONCE)])
     # A start in a basin of its own is far from any better one (Preuss, 2010).
     to_better = np.where(found > found[:, None], cdist(moves, moves), np.inf).min(1)
     best = np.flatnonzero(found > tops[0] - 4 * NEGLIGIBLE_NATS)
@@ -64,9 +67,9 @@ def find_peaks(laplace: Laplace, rng: np.random.Generator) -> Points:
         if not (len(best) and len(best := best[apart(starts[best], found[best])])):
             break
         top, best = heights(end := _peak(laplace, starts[best[0]], sd)[None]), best[1:]
-        if top[0] > tops.max() + np.log(MOST_CUT) and apart(end, top)[0]:
+        if apart(end, top)[0]:
             peaks, tops = np.vstack([peaks, end]), np.append(tops, top)
-    return peaks
+    return peaks[tops > tops.max() + np.log(MOST_CUT)]
 
 
 @checkpointed
@@ -117,7 +120,7 @@ def _peak(laplace: Laplace, start: np.ndarray, sd: np.ndarray) -> np.ndarray:
     steps = np.vstack([0 * start, np.eye(len(sd)), -np.eye(len(sd))])
 
     def fall(t: np.ndarray) -> tuple[float, np.ndarray]:
-        heights = _log_marginal(laplace, laplace(start + sd * (t + steps / 2)))
+        heights = _log_marginal(laplace, laplace.polished(start + sd * (t + steps / 2)))
         return -heights[0], np.nan_to_num(np.subtract(*np.split(heights[1:], 2)[::-1]))
 
     options = {"maxfun": 2 * MOST_TRIES, "maxls": MOST_TRIES // 2, "gtol": 0.1}

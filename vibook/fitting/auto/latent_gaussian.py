@@ -116,7 +116,8 @@ def _sample(
     posterior.reached = [
         at for at, mode in enumerate(offer.modes) if reaches(laplace, proposal, state, mode.mean)
     ]
-    reached = all(reaches(laplace, proposal, state, mode) for mode in laplace(peaks).modes[1:])
+    modes = laplace(peaks).modes if len(peaks) > 1 else ()
+    reached = all(reaches(laplace, proposal, state, mode) for mode in modes)
     return posterior if reached and not posterior.faults else None
 
 
