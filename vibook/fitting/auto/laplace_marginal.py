@@ -26,6 +26,7 @@ from vibook.core.thresholds import (
     NEGLIGIBLE_NATS,
     SCAN_WORK,
 )
+from vibook.transports.base import Pulled
 from vibook.transports.laplace import Conditionals, Laplace
 
 _AT_ONCE = 4 * BATCH
@@ -69,7 +70,11 @@ def find_peaks(laplace: Laplace, rng: np.random.Generator) -> Points:
         top, best = heights(end := _peak(laplace, starts[best[0]], sd)[None]), best[1:]
         if apart(end, top)[0]:
             peaks, tops = np.vstack([peaks, end]), np.append(tops, top)
-    return peaks[tops > tops.max() + np.log(MOST_CUT)]
+    # Where a Hessian is nearly singular the height is false, and the Gaussian's ELBO shows it.
+    noise = np.random.default_rng(0).standard_normal((BATCH, len(laplace.curvature.free)))
+    at_peaks = Pulled(laplace.curvature.density, laplace.polished(peaks))
+    elbos = np.mean([at_peaks(np.tile(u, (len(peaks), 1)))[0] + u @ u / 2 for u in noise], 0)
+    return peaks[elbos >= elbos.max() + np.log(MOST_CUT)]
 
 
 @checkpointed
