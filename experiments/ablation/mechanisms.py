@@ -9,7 +9,7 @@ import numpy as np
 
 from vibook.algorithms.mcmc import hmc
 from vibook.fitting import fallbacks
-from vibook.fitting.auto import correction, gaussian, hmc_schedule, noncentring
+from vibook.fitting.auto import correction, gaussian, hmc_schedule, latent_gaussian, noncentring
 from vibook.targets.density.build import build_target
 from vibook.transports import conditional_affine_fit
 
@@ -76,7 +76,7 @@ MECHANISMS = {
     ),
     "Low-rank layer": Mechanism(hmc_schedule, "learn_low_rank", _nothing),
     "One block for a latent Gaussian field": Mechanism(
-        hmc_schedule,
+        latent_gaussian,
         "sample_in_one_block",
         lambda density, *_: (None, np.inf, np.empty((0, density.dim))),
         lambda found, *_: found[0],

@@ -15,8 +15,8 @@ from vibook.core.driving import drive
 from vibook.core.normal import Normal
 from vibook.core.progress import stage
 from vibook.diagnostics.chains import Mixing, rough_ess
+from vibook.fitting.auto.handover import Offer, least_cost, missed_peaks
 from vibook.fitting.auto.initialise import pulled_in
-from vibook.fitting.auto.latent_gaussian import Offer, least_cost, missed_peaks, sample_in_one_block
 from vibook.fitting.auto.long_run import WARMING, Kernel, conclude, run_chains, wanted_ess
 from vibook.fitting.auto.record import Record
 from vibook.fitting.best_so_far import offer_chains
@@ -95,6 +95,8 @@ def sample_by_hmc(
         dense = guide.root.pattern.shared == guide.dim > limits.SEVERAL
         if brief or (forecast <= rival and not (first and dense)):
             return None
+        from vibook.fitting.auto.latent_gaussian import sample_in_one_block  # SciPy loads slowly
+
         before, points = density.gradients, seen.reshape(-1, guide.dim)
         forecast = forecast if rival else np.inf
         offer = Offer(points, heavy_tails, modes, forecast, allowed * density.budgets, first)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,40 +15,17 @@ from vibook.core.arrowhead import Points
 from vibook.core.checkpoints import checkpointed
 from vibook.core.normal import Normal, standard_normal
 from vibook.core.progress import stage
+from vibook.fitting.auto.handover import FACTORS, Offer, least_cost
 from vibook.fitting.auto.hyperparameters import hyperparameters
 from vibook.fitting.auto.laplace_marginal import explore, find_peaks
 from vibook.fitting.auto.long_run import WARMING, Kernel, conclude, run_chains
 from vibook.fitting.auto.record import Record
 from vibook.fitting.posterior import Posterior
-from vibook.fitting.verdict import Fault
 from vibook.targets.density.evaluator import Evaluator
 from vibook.targets.density.hessian import find_curvature
 from vibook.targets.errors import RAISED
-from vibook.targets.model.layout import Layout
 from vibook.transports.base import Compose
 from vibook.transports.laplace import Laplace
-
-_FACTORS = 1.5  # that Newton's method takes for one jump, on average
-
-
-class Offer(NamedTuple):
-    """What HMC knows when it offers to hand over. Costs are in gradients."""
-
-    seen: Points
-    heavy_tails: set[int]
-    modes: Sequence[Normal]  # other Gaussians, which may be mere slices of one funnel
-    forecast: float
-    budget: float
-    first: bool  # offer, on which other modes are sought whatever the forecast
-
-
-def least_cost(density: Evaluator, draws: int, factor: int = 0, given: int = 1) -> float:
-    """A transition is a jump, a short path and Python's overhead. More ``given`` need more."""
-    each = (
-        _FACTORS * factor + limits.MOST_TRIES + min(limits.LARGE_WORK / density.cost, limits.BATCH)
-    )
-    possible = density.has_hessian and density.dim * limits.LEAST_SAMPLE < 4 * limits.CHUNK
-    return (3 + given) / 2 * draws * each if possible else np.inf
 
 
 @checkpointed
@@ -76,14 +53,6 @@ def sample_in_one_block(
     return found, np.inf, several
 
 
-def missed_peaks(peaks: Points, guide: Normal, offsets: Points, layout: Layout) -> list[Fault]:
-    """A fault if another sampler's draws stop short of one."""
-    beyond = (peaks < guide.mean + offsets.min(0)) | (peaks > guide.mean + offsets.max(0))
-    sites = tuple(layout.sites_at(np.flatnonzero(beyond.any(0))))
-    problem = "The posterior has another mode, which the draws leave out."
-    return [Fault(sites, problem, "Narrow those sites' priors.")] if sites else []
-
-
 def _sample(
     laplace: Laplace,
     peaks: Points,
@@ -105,7 +74,7 @@ def _sample(
     centres = np.vstack([centres, *peaks, *(mode.mean[laplace.given] for mode in offer.modes)])
     state = _state(density, *_warm_up(laplace, centres, guide, offer.seen, rng))
     record, plan = Record(guide, density.batch, draws), Plan(density, rng, 0)
-    extra = _FACTORS * laplace.curvature.gradients + limits.MOST_TRIES / 2
+    extra = FACTORS * laplace.curvature.gradients + limits.MOST_TRIES / 2
     kernel = Kernel(partial(_rounds, plan, laplace, centres, record), extra)
     state, mixed = run_chains(density, state, record, kernel, limit)
     assert mixed is not None  # as it may not ask for other settings
@@ -134,7 +103,6 @@ def _laplace(
         return None
     known = seen[:: len(seen) // limits.LEAST_SAMPLE + 1]
     laplace = Laplace(curvature, np.array(given), known, usual)
-    # Its chains would all start at one mode of the field, and so hide that HMC's found several.
     return None if laplace.has_other_mode(known[:: len(known) // limits.SEVERAL + 1]) else laplace
 
 
@@ -154,11 +122,12 @@ def _has_heavy_tail(laplace: Laplace, g: Points, suspects: set[int]) -> bool:
 def _warm_up(
     laplace: Laplace, centres: Points, guide: Normal, seen: Points, rng: np.random.Generator
 ) -> tuple[Points, Any, Any]:
-    """The chains' points, step size and path length. They start well within their Gaussians."""
+    """The chains' points, step size and path length.
+
+    They go on from HMC's. If those had found several modes of the field, R-hat will still show it.
+    """
     density = laplace.curvature.density
-    here, record = laplace(centres[: density.batch]), Record(guide, density.batch, 1)
-    z = here.forward(rng.standard_normal((density.batch, len(here.free))) / 2)[0]
-    z = np.where(np.isfinite(density(z)[0])[:, None], z, seen[-density.batch :])
+    z, record = seen.reshape(density.batch, -1, guide.dim)[:, -1], Record(guide, density.batch, 1)
     plan, first = Plan(density, rng, limits.ACCEPTANCE[0]), _state(density, z, np.pi / 4, np.pi / 2)
     for state in _rounds(plan, laplace, centres, record, first, [1, 1]):
         record.add(state)

@@ -13,8 +13,8 @@ from vibook.core.thresholds import ELBO_NOISE, FEW, MOST_MODES
 from vibook.diagnostics.chains import mixing
 from vibook.fitting.auto.correction import Sampler, correct
 from vibook.fitting.auto.folding import Folding
+from vibook.fitting.auto.handover import least_cost
 from vibook.fitting.auto.hmc_schedule import TooSlow
-from vibook.fitting.auto.latent_gaussian import least_cost
 from vibook.fitting.auto.own_modes import sample_own_modes
 from vibook.fitting.auto.strata import sample_modes
 from vibook.fitting.auto.tempering import can_temper, sample_by_tempering
