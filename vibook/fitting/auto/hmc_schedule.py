@@ -79,6 +79,8 @@ def sample_by_hmc(
     limit = density.gradients + allowed * (1 if brief else density.budgets)
     patient = patient or density.budgets > 1  # the user has asked it to go on
     rival: float
+    peaks: Points
+    outset: Any
 
     def adapted(state: State, acceptance: float) -> State:
         plan = Plan(density, rng, np.float64(acceptance))
@@ -102,7 +104,8 @@ def sample_by_hmc(
         offer = Offer(points, heavy_tails, modes, forecast, allowed * density.budgets, first)
         found, rival, peaks = sample_in_one_block(density, guide, rng, draws, offer)
         limit += density.gradients - before
-        return found and replace(found, tuned=(*outset[:-2], 0.0, peaks))
+        insisting: Any = (*outset[:-2], 0.0, peaks)
+        return found and replace(found, tuned=insisting)
 
     # An attempt starts from the draws seen, the chains' ends, and a step size. It also knows how
     # many attempts have failed in each way, what the rival sampler would cost (0 to insist on it),

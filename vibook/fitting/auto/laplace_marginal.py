@@ -5,8 +5,6 @@
 It is explored by adaptive multiple importance sampling (Cornuet et al., 2012).
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
@@ -42,8 +40,9 @@ def find_peaks(laplace: Laplace, rng: np.random.Generator) -> Points:
     g = laplace.known[:, laplace.given]
     peaks = _peak(laplace, g.mean(0), sd := g.std(0))[None]
 
-    def heights(g: Points, find: Callable[[Points], Conditionals] = laplace.polished) -> Values:
-        return np.where((at := find(g)).settled, _log_marginal(laplace, at), np.nan)
+    def heights(g: Points, polished: bool = True) -> Values:
+        at = laplace.polished(g) if polished else laplace(g)
+        return np.where(at.settled, _log_marginal(laplace, at), np.nan)
 
     def apart(g: Points, own: Values) -> np.ndarray:
         """Whether a valley lies between each point and every known peak. NaN is no valley."""
@@ -58,7 +57,7 @@ def find_peaks(laplace: Laplace, rng: np.random.Generator) -> Points:
     moves = rng.uniform(-BULK, BULK, shape)
     moves *= np.where(rng.random(shape) < 1 / len(sd) ** 0.5, 1, np.fmin(sd, 1))
     starts = peaks + moves * np.fmax(sd, 1)
-    found = np.concatenate([heights(part, laplace) for part in batches(starts, _AT_ONCE)])
+    found = np.concatenate([heights(part, polished=False) for part in batches(starts, _AT_ONCE)])
     # A start in a basin of its own is far from any better one (Preuss, 2010).
     to_better = np.where(found > found[:, None], cdist(moves, moves), np.inf).min(1)
     best = np.flatnonzero(found > tops[0] - 4 * NEGLIGIBLE_NATS)
