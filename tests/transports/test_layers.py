@@ -10,11 +10,13 @@ import pytest
 
 from vibook import transports
 from vibook.core.arrowhead import Arrow, Pattern
+from vibook.core.cholesky import DenseFactor
 from vibook.core.normal import Normal
 from vibook.transports.affine import LowRankAffine
 from vibook.transports.base import Compose
 from vibook.transports.conditional_affine import ConditionalAffine, Layer, Polynomials, monomials
 from vibook.transports.group_mean import GroupMean
+from vibook.transports.laplace import Conditionals
 from vibook.transports.marginal import KNOTS, MarginalMap
 from vibook.transports.tails import TailMap
 
@@ -105,4 +107,18 @@ def test_no_transport_is_left_out():
     }
     found = {kind for kind in classes if hasattr(kind, "forward") and hasattr(kind, "inverse")}
     tested = {type(make(np.random.default_rng(0))) for make in EVERY}
-    assert {kind.__name__ for kind in found - tested} == {"Transport", "Layer"}
+    assert {kind.__name__ for kind in found - tested} == {"Transport", "Layer", "Conditionals"}
+
+
+def test_laplaces_conditionals_which_run_only_in_numpy():
+    rng, free = np.random.default_rng(0), np.array([3, 0, 2])
+    precisions = [x @ x.T + np.eye(3) for x in rng.normal(size=(2, 3, 3))]
+    modes, u, scores = rng.normal(size=(2, 4)), rng.normal(size=(2, 3)), rng.normal(size=(2, 4))
+    layer = Conditionals(free, modes, [*map(DenseFactor, precisions)], np.ones(2, bool))
+    z, log_det, pull_back = layer.forward(u)
+    np.testing.assert_allclose(layer.inverse(z), u)
+    np.testing.assert_array_equal(z[:, 1], modes[:, 1])
+    slopes = np.stack([layer.forward(u + step)[0] - z for step in np.eye(3)], 2)
+    np.testing.assert_allclose(pull_back(scores), (scores[:, None] @ slopes)[:, 0])
+    np.testing.assert_allclose(slopes[:, free] @ slopes[:, free].mT, np.linalg.inv(precisions))
+    np.testing.assert_allclose(log_det, np.linalg.slogdet(slopes[:, free]).logabsdet)

@@ -17,6 +17,7 @@ from jaxtyping import Array
 from scipy.special import expit, logsumexp
 
 from vibook.core.density import Density
+from vibook.core.precision import unseen
 from vibook.datasets.shuttle import o_rings
 
 PRIOR_SD = 5.0
@@ -38,7 +39,7 @@ def model(temperature: np.ndarray, damaged: np.ndarray | None = None) -> None:
 
 def log_joint(z: Any) -> Array:
     """log p(damaged, z) on the 23 flights, in JAX, for z of shape (..., 2)."""
-    x, y = _flights()
+    x, y = map(unseen, _flights())
     logits = jnp.asarray(z) @ x.T
     log_likelihood = y * logits - jax.nn.softplus(logits)
     return log_likelihood.sum(-1) + norm.logpdf(z, 0, PRIOR_SD).sum(-1)

@@ -127,7 +127,8 @@ def ways(
     if few and (every := every_mode(structure, density, [Mode(guide, 0), *modes], rng)):
         yield partial(by_strata, every)
     if small and not rugged:
-        yield where_chains_failed
+        # A profile takes the rest to have one mode, which exchangeable labels rule out.
+        yield by_tempering if folding else where_chains_failed
     if brief:
         yield chains
 
